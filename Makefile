@@ -1,0 +1,53 @@
+PYTHON ?= python3
+BIN := .venv/bin
+EVALPIPE := $(BIN)/evalpipe
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test check format test-models bench pins
+
+demo: .venv/.runs
+	$(EVALPIPE) run configs/rag.yaml
+
+# eval, sweep and plan are the ones that `evalpipe init` gives a new project.
+include examples/eval.mk
+eval sweep plan: .venv/.runs
+
+test: .venv/.develops
+	$(BIN)/pytest --numprocesses auto $(ARGS)
+
+check: .venv/.develops
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/.develops
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+# SmolLM2 under llama.cpp, and MiniLM. llama-server is taken from PATH, or else from conda-forge.
+test-models: .venv/.models .models/smol.gguf
+	command -v llama-server || test -x .models/llama/bin/llama-server || \
+		micromamba create --quiet --yes --prefix "$(CURDIR)/.models/llama" --channel conda-forge 'llama.cpp=*=cpu*'
+	PATH="$$PATH:$(CURDIR)/.models/llama/bin" $(BIN)/pytest -m models
+
+bench: .venv/.develops
+	$(BIN)/python -m benchmarks.run $(ARGS)
+
+pins: .venv/.models
+	$(BIN)/python -m pip list --format freeze --exclude evalpipe --exclude pip --exclude setuptools > constraints.txt
+
+.models/smol.gguf: | .venv/.models
+	$(BIN)/python tests/models/fetch_smollm2.py $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.runs: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) . && touch $@
+
+.venv/.develops: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[dev]' && touch $@ .venv/.runs
+
+.venv/.models: .venv/.develops
+	$(INSTALL) '.[local]' gguf && touch $@

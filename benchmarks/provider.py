@@ -1,0 +1,198 @@
+"""A stand-in for an OpenAI-format provider, on loopback, that counts what clients pay for.
+
+The benchmarks run it as a process, and the tests on a thread. Replies follow the request's JSON
+schema or tool, so any client's judge works against it. GET /stats gives the counts.
+"""
+
+import argparse
+import asyncio
+import dataclasses
+import heapq
+import json
+import math
+import random
+import re
+import time
+import zlib
+from collections import Counter
+from typing import Any
+
+CONTENT_LENGTH = re.compile(rb"(?i)\r\ncontent-length: *(\d+)")
+
+
+@dataclasses.dataclass
+class Behaviour:
+    latency: float = 0.0  # median seconds for a reply
+    spread: float = 0.0  # sigma of a log-normal latency
+    rps: float = 0.0  # requests a second before 429
+    slots: int = 0  # replies worked on at once; the others queue
+    fail: float = 0.0  # share answered 429, 500 or 503
+    text: str = ""  # the reply to requests that have no schema
+
+
+@dataclasses.dataclass
+class Answer:
+    body: Any
+    status: int = 200
+    delay: float = 0.0
+    headers: dict[str, str] = dataclasses.field(default_factory=dict)
+
+
+def instance_of(schema: dict, root: dict, seed: int) -> Any:
+    """A value that fits the schema, the same for the same seed."""
+    if "$ref" in schema:
+        _, group, name = schema["$ref"].split("/")
+        return instance_of(root[group][name], root, seed)
+    if options := schema.get("enum"):
+        return options[seed % len(options)]
+    if "const" in schema:
+        return schema["const"]
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        return instance_of(options[0], root, seed)
+    match schema.get("type"):
+        case "object":
+            fields = schema.get("properties", {})
+            return {name: instance_of(field, root, seed) for name, field in fields.items()}
+        case "array":
+            return [instance_of(schema.get("items", {}), root, seed)]
+        case "boolean":
+            return seed % 2 == 0
+        case "integer" | "number":
+            return int(schema.get("maximum", 1))
+    return "The answer was compared with the reference."
+
+
+def completion(content: Any, finish: str = "stop", **more: Any) -> dict:
+    """A chat reply that used 100 tokens in and 20 out."""
+    message = {"role": "assistant", "content": content, **more}
+    return {
+        "id": "chatcmpl-1",
+        "object": "chat.completion",
+        "created": 1,
+        "model": "stand-in",
+        "choices": [{"index": 0, "message": message, "finish_reason": finish}],
+        "usage": {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120},
+    }
+
+
+def refusal(status: int, message: str = "failed", **error: Any) -> Answer:
+    headers = {"retry-after": "1"} if status == 429 else {}
+    return Answer({"error": {"message": message, **error}}, status, headers=headers)
+
+
+class Provider:
+    def __init__(self, behaviour: Behaviour) -> None:
+        self.behaviour, self.random = behaviour, random.Random(0)
+        self.counts: Counter[str] = Counter()
+        self.in_flight = 0
+        self.free_at: list[float] = []
+        self.allowance, self.refilled = math.inf, time.monotonic()
+
+    def receive(self, head: bytes, body: bytes) -> Answer:
+        if head.startswith(b"GET /stats"):
+            return Answer(self.counts)
+        return self.serve(json.loads(body))
+
+    def serve(self, request: dict) -> Answer:
+        self.counts["requests"] += 1
+        if not self._admits():
+            self.counts["throttled"] += 1
+            return refusal(429, "Rate limit reached", code="rate_limit_exceeded")
+        if self.random.random() < self.behaviour.fail:
+            self.counts["failed"] += 1
+            return refusal(self.random.choice([429, 500, 503]))
+        self.counts["paid"] += 1
+        work = self.behaviour.latency * self.random.lognormvariate(0, self.behaviour.spread)
+        return Answer(self._reply(request), delay=self._queued(work))
+
+    def _reply(self, request: dict) -> dict:
+        seed = zlib.crc32(str(request["messages"]).encode())
+        if schema := (request.get("response_format") or {}).get("json_schema", {}).get("schema"):
+            return completion(json.dumps(instance_of(schema, schema, seed)))
+        if request.get("tools"):
+            tool = request["tools"][0]["function"]
+            arguments = json.dumps(instance_of(tool["parameters"], tool["parameters"], seed))
+            call = {"name": tool["name"], "arguments": arguments}
+            calls = [{"id": "call_1", "type": "function", "function": call}]
+            return completion(None, "tool_calls", tool_calls=calls)
+        # A sampled reply differs from call to call, as trials must.
+        return completion(
+            self.behaviour.text or f"reply {self.counts['paid']} from {request['model']}"
+        )
+
+    def _admits(self) -> bool:
+        """A token bucket that holds one second of requests."""
+        if not (rate := self.behaviour.rps):
+            return True
+        now = time.monotonic()
+        self.allowance = min(rate, self.allowance + (now - self.refilled) * rate)
+        self.refilled = now
+        if self.allowance < 1:
+            return False
+        self.allowance -= 1
+        return True
+
+    def _queued(self, work: float) -> float:
+        """Seconds until a reply that takes `work` is ready, with its wait for a slot."""
+        if not self.behaviour.slots:
+            return work
+        self.free_at, now = self.free_at or [0.0] * self.behaviour.slots, time.monotonic()
+        heapq.heapreplace(self.free_at, ready := max(now, self.free_at[0]) + work)
+        return ready - now
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, provider: Provider) -> None:
+        self.provider, self.buffer = provider, b""
+
+    def connection_made(self, transport: Any) -> None:
+        self.transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        self.buffer += data
+        while (end := self.buffer.find(b"\r\n\r\n")) >= 0:
+            length = CONTENT_LENGTH.search(self.buffer, 0, end)
+            size = end + 4 + (int(length[1]) if length else 0)
+            if len(self.buffer) < size:
+                return
+            head, body, self.buffer = (
+                self.buffer[:end],
+                self.buffer[end + 4 : size],
+                self.buffer[size:],
+            )
+            provider = self.provider
+            answer = provider.receive(head, body)
+            provider.in_flight += 1
+            provider.counts["peak"] = max(provider.counts["peak"], provider.in_flight)
+            asyncio.get_running_loop().call_later(answer.delay, self.send, answer)
+
+    def send(self, answer: Answer) -> None:
+        self.provider.in_flight -= 1
+        if not self.transport.is_closing():
+            body = (
+                answer.body if isinstance(answer.body, bytes) else json.dumps(answer.body).encode()
+            )
+            headers = {
+                "content-type": "application/json",
+                "content-length": len(body),
+            } | answer.headers
+            lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+            self.transport.write(f"HTTP/1.1 {answer.status} -\r\n{lines}\r\n".encode() + body)
+
+
+async def listen(provider: Provider) -> asyncio.Server:
+    loop = asyncio.get_running_loop()
+    return await loop.create_server(lambda: Connection(provider), "127.0.0.1", 0, backlog=4096)
+
+
+async def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for field in dataclasses.fields(Behaviour):
+        parser.add_argument(f"--{field.name}", type=field.type, default=field.default)
+    server = await listen(Provider(Behaviour(**vars(parser.parse_args()))))
+    print(server.sockets[0].getsockname()[1], flush=True)
+    await asyncio.sleep(1800)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

@@ -1,0 +1,178 @@
+"""The Python entry points."""
+
+import asyncio
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from evalpipe.config import forms, interpolation
+from evalpipe.config.literals import rewritten
+from evalpipe.config.loading import load_plans
+from evalpipe.config.names import Names
+from evalpipe.config.objects import Builder
+from evalpipe.config.spec import TargetSpec
+from evalpipe.core.errors import Key, UsageError
+from evalpipe.core.files import outputs_folder
+from evalpipe.core.secrets import load_environment
+from evalpipe.engine.caller import Caller
+from evalpipe.engine.pipeline import Execution, Options
+from evalpipe.engine.planner import plan
+from evalpipe.engine.runner import execute
+from evalpipe.llm.model import Model
+from evalpipe.llm.session import Shared
+from evalpipe.results import calibration, store
+from evalpipe.results.compare import compare_runs
+from evalpipe.results.run import Run
+from evalpipe.results.sweep import Sweep
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Outputs = str | Path | None
+RunLike = str | Path | Run | Sweep
+
+
+def evaluate(
+    data: Any,
+    evaluators: Sequence[Any] | Mapping[str, Any],
+    run_fn: Callable[..., Any] | None = None,
+    **settings: Any,
+) -> Run:
+    """Score a DataFrame, a list of rows or a file, after calling `run_fn` on each row if given.
+
+    `evaluators` holds Evaluators, plain functions and names of built-ins, in a list or by name.
+    `settings` are a spec's keys (name, n_trials, judge, models, gates, group_by, ...), those of
+    its `target` (inputs, params, version, ...) and `execution` (n_jobs, max_cost, ...), and the
+    options of `run_spec`. Rows that fail are counted in the result, and raise nothing.
+    """
+    return _evaluate(data, _some(evaluators), run_fn, settings, Caller())
+
+
+async def aevaluate(
+    data: Any,
+    evaluators: Sequence[Any] | Mapping[str, Any],
+    run_fn: Callable[..., Any] | None = None,
+    **settings: Any,
+) -> Run:
+    """`evaluate` for async code. Your async functions run on your own loop."""
+    caller = Caller(asyncio.get_running_loop())
+    try:
+        return await asyncio.to_thread(_evaluate, data, _some(evaluators), run_fn, settings, caller)
+    except asyncio.CancelledError as cancelled:
+        caller.interrupt(cancelled)
+        raise
+
+
+def run(run_fn: Callable[..., Any], inputs: Any, **settings: Any) -> "pd.DataFrame":
+    """Call `run_fn` on texts, rows or a DataFrame, cached and traced. Adds the column `output`."""
+    return _evaluate(inputs, [], run_fn, settings, Caller()).to_pandas()
+
+
+def run_spec(path: str | Path, overrides: Sequence[str] = (), **options: Any) -> Sweep:
+    """Run a spec file, as `evalpipe run` does. The result has a Run for each.
+
+    `options`: outputs, save, cache, resume, refresh, until_decided, progress and on_result, which
+    is called with a dict for each row and trial as soon as it is scored.
+    """
+    chosen = _options(options)
+    for name in options:
+        raise UsageError(f'run_spec has no option "{name}". Set a key of the spec by an override.')
+    plans, places = load_plans(
+        Path(path), [overrides] if isinstance(overrides, str) else overrides, chosen
+    )
+    with places.named():
+        return execute(plans, chosen)
+
+
+def load(run: RunLike, outputs: Outputs = None) -> Run:
+    """A stored run, by its folder, its id, or a spec's name for its latest."""
+    return run[-1] if isinstance(run, Sweep) else store.find_run(run, outputs)
+
+
+def compare(base: RunLike, *candidates: RunLike, outputs: Outputs = None) -> list[dict[str, Any]]:
+    """For each candidate and metric: the paired difference, its interval, p and a verdict."""
+    if not candidates:
+        raise UsageError("compare needs a base and at least one candidate.")
+    return compare_runs([load(each, outputs) for each in (base, *candidates)])
+
+
+def calibrate(run: RunLike, metric: str, labels: str, outputs: Outputs = None) -> dict[str, Any]:
+    """How far a metric agrees with people's labels, which are in the column `labels`."""
+    return calibration.calibrate(load(run, outputs), metric, labels)
+
+
+def _some(evaluators: Any) -> Any:
+    if isinstance(evaluators, set):
+        evaluators = sorted(evaluators, key=str)
+    if not evaluators:
+        raise UsageError("There are no evaluators, so nothing would be scored.")
+    if isinstance(evaluators, Mapping):
+        return dict(evaluators)
+    return list(evaluators) if isinstance(evaluators, list | tuple) else [evaluators]
+
+
+def _options(settings: dict[str, Any]) -> Options:
+    """Takes the options out of `settings`."""
+    given = {name: settings.pop(name) for name in settings.keys() & Options.__dataclass_fields__}
+    given["outputs"] = outputs_folder(given.get("outputs"))
+    given.setdefault("cache", given.get("save", True))
+    given.setdefault("progress", sys.stderr.isatty())
+    if isinstance(given.get("refresh"), str):
+        given["refresh"] = [given["refresh"]]
+    return Options(**given)
+
+
+def _evaluate(
+    data: Any, evaluators: Any, run_fn: Any, settings: dict[str, Any], caller: Caller
+) -> Run:
+    options = _options(settings)
+    load_environment()
+    document = _document(data, evaluators, run_fn, settings)
+    stored = rewritten(document, _storable)
+    interpolation.remember_secrets(stored)
+    pipeline = Builder(Names(Path()), options.outputs).pipeline(
+        forms.validated(document), spec=interpolation.masked(stored)
+    )
+    (result,) = execute([plan(pipeline, options, Shared())], options, caller)
+    if hasattr(data, "iloc") and hasattr(data, "columns") and not options.until_decided:
+        result.frame = data.copy()
+    return result
+
+
+def _document(data: Any, evaluators: Any, run_fn: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    """The spec that the call amounts to."""
+    if isinstance(data, Run):
+        data = {"run": str(data.path)} if data.path else data.as_dataset()
+    is_block = isinstance(data, dict) and not all(isinstance(v, list) for v in data.values())
+    dataset = (
+        data
+        if is_block
+        else {"path": str(data)}
+        if isinstance(data, str | Path)
+        else {"rows": data}
+    )
+    document = {"dataset": dataset, "evaluators": evaluators}
+    settings = settings | ({"run_fn": run_fn} if run_fn is not None else {})
+    for name, value in settings.items():
+        if isinstance(value, Model):
+            value = {"name": value.name, **value.options}
+        if name in TargetSpec.model_fields or name in Execution.model_fields:
+            block = "target" if name in TargetSpec.model_fields else "execution"
+            document[block] = document.get(block, {}) | {name: value}
+        else:
+            document[name] = str(value) if isinstance(value, Path) else value
+    return forms.with_named_models(forms.expanded(document))
+
+
+def _storable(key: Key, value: Any) -> Any:
+    if key == ("dataset", "rows"):
+        return "given in Python"
+    if value is None or isinstance(value, str | int | float | list | dict):
+        return value
+    if getattr(value, "builtin", None):
+        return value.builtin
+    value = getattr(value, "fn", value)
+    return (
+        f"{getattr(value, '__module__', '')}:{getattr(value, '__qualname__', type(value).__name__)}"
+    )

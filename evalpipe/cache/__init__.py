@@ -1,0 +1,1 @@
+"""What is reused: fingerprints, keys and segments."""

@@ -1,0 +1,48 @@
+"""The present state of something that a stage has read, named as `file:PATH` or `folder:PATH`."""
+
+import os
+import stat
+import time
+from pathlib import Path
+
+import xxhash
+
+from evalpipe.core.secrets import is_secret
+from evalpipe.core.values import digest
+
+ABSENT = "absent"
+_SETTLED = 2.0
+_hashes: dict[str, tuple[tuple[int, ...], str]] = {}
+
+
+def state_of(name: str) -> str:
+    """A hash of a file's content, or of the names in a folder."""
+    kind, _, path = name.partition(":")
+    try:
+        return _listing(Path(path)) if kind == "folder" else _content(Path(path))
+    except OSError:
+        return ABSENT
+
+
+def _listing(folder: Path) -> str:
+    return digest(sorted(entry.name for entry in folder.iterdir() if entry.name != "__pycache__"))
+
+
+def _content(file: Path) -> str:
+    facts = file.stat()
+    if not stat.S_ISREG(facts.st_mode):
+        return "special"
+    stamp = (facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
+    known_stamp, known = _hashes.get(os.fspath(file), ((), ""))
+    if known_stamp == stamp:
+        return known
+    if file.name == ".env":  # rotating a key changes no result
+        lines = (line.partition("=") for line in file.read_text(errors="replace").splitlines())
+        return digest([[name, value] for name, _, value in lines if not is_secret(name, value)])
+    hasher = xxhash.xxh3_128()
+    with file.open("rb") as content:
+        while block := content.read(1 << 20):
+            hasher.update(block)
+    if time.time() - facts.st_mtime > _SETTLED:  # a quick second edit can keep the same stamp
+        _hashes[os.fspath(file)] = stamp, hasher.hexdigest()
+    return hasher.hexdigest()

@@ -1,0 +1,104 @@
+"""Puts the commands together, and turns what they raise into a message and an exit code."""
+
+import gc
+import os
+import signal
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from evalpipe import __version__
+from evalpipe.cli import data, project, results, running
+from evalpipe.cli.output import Interrupted, flush, note
+from evalpipe.core.errors import Stop, UsageError
+
+_EXAMPLES = """\b
+Examples:
+  evalpipe init && evalpipe run configs/rag.yaml
+  evalpipe run configs/rag.yaml target.params.top_k=1,3,5
+  evalpipe view rag
+\b
+Exit codes: 0 passed, 1 a gate failed, 2 the spec, data or command is wrong,
+3 incomplete, 130 or 143 interrupted."""
+
+_STYLE: dict[str, Any] = {"no_args_is_help": True, "rich_markup_mode": None}
+app = typer.Typer(
+    epilog=_EXAMPLES,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    **_STYLE,
+)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"evalpipe {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Find out whether a change made your LLM or RAG app better."""
+
+
+for _command in (
+    *(project.init, running.run, running.plan, results.show, results.view, results.export),
+    *(results.compare, results.baseline, results.calibrate, project.evaluators, project.schema),
+):
+    app.command()(_command)
+
+for _name, _help, _commands in (
+    ("runs", "List and delete stored runs.", results.RUNS),
+    ("cache", "See and prune the cache.", running.CACHE),
+    ("datasets", "Keep versioned test sets.", data.DATASETS),
+    ("traces", "Import, search and read traces.", data.TRACES),
+):
+    app.add_typer(_group := typer.Typer(help=_help, **_STYLE), name=_name)
+    for _verb, _command in _commands.items():
+        _group.command(_verb)(_command)
+
+
+def _with_refresh_values(arguments: list[str]) -> list[str]:
+    """`--refresh` may stand alone, for every stage. Typer has no option with an optional value."""
+    fixed = list(arguments)
+    for index, (argument, after) in enumerate(zip(arguments, [*arguments[1:], "-"], strict=False)):
+        is_stage = not (
+            after.startswith(("-", "~")) or "=" in after or after.endswith((".yaml", ".yml"))
+        )
+        if argument == "--refresh" and not is_stage:
+            fixed[index] = f"--refresh={running.EVERY_STAGE}"
+    return fixed
+
+
+def _interrupt(number: int, _: object) -> None:
+    signal.signal(number, signal.SIG_IGN)  # a second one must not cut short the saving
+    raise Interrupted(128 + number)
+
+
+def main() -> None:
+    gc.set_threshold(100_000, 20, 100)  # rows make many small objects, and hardly any cycles
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+    try:
+        app(_with_refresh_values(sys.argv[1:]), prog_name="evalpipe")
+    except UsageError as error:
+        note(str(error), "error")
+        sys.exit(2)
+    except BrokenPipeError:
+        os._exit(0)
+    except (Stop, OSError) as error:
+        note(str(error), "error")
+        sys.exit(3)
+    except SystemExit as exit_:
+        if isinstance(exit_.__context__, Interrupted) or exit_.code in (130, 143):
+            flush()
+            os._exit(Interrupted.code)  # not waiting for users' threads, which may be mid-call
+        raise
+    finally:
+        gc.freeze()  # spares a last collection on the way out

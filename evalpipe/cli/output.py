@@ -1,0 +1,67 @@
+"""Where output goes: results to stdout, and everything else to stderr."""
+
+import os
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, TextIO
+
+import typer
+
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Outputs = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR", help="The folder of all state. [default: outputs, or EVALPIPE_OUTPUTS]"
+    ),
+]
+RunName = Annotated[
+    str,
+    typer.Argument(metavar="RUN", help="A run's folder, its id, or a spec's name for its latest."),
+]
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM."""
+
+    code = 130
+
+    def __init__(self, code: int) -> None:
+        Interrupted.code = code
+
+
+@cache
+def results() -> TextIO:
+    """The real stdout. From the first call on, whatever else prints goes to stderr instead."""
+    sys.stdout.flush()
+    encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
+    kept = os.fdopen(os.dup(1), "w", encoding=encoding, errors="replace")
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return kept
+
+
+def flush() -> None:
+    results().flush()
+    sys.stderr.flush()
+
+
+def note(text: str, kind: str = "note") -> None:
+    from evalpipe.core.secrets import scrub
+
+    colour = {"error": "red", "note": "yellow"}[kind]
+    shown = "".join(c if c.isprintable() or c == "\n" else "\ufffd" for c in scrub(text))
+    typer.echo(f"{typer.style(f'{kind}:', fg=colour, bold=True)} {shown}", err=True)
+
+
+def print_json(value: Any) -> None:
+    import msgspec
+
+    from evalpipe.core.values import dumps
+
+    print(msgspec.json.format(dumps(value)).decode(), file=results(), flush=True)
+
+
+def report(value: Any, as_json: bool, sentence: str) -> None:
+    """For a command whose result is one sentence."""
+    print_json(value) if as_json else print(sentence, file=results(), flush=True)

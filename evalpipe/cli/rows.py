@@ -1,0 +1,111 @@
+"""Rows, runs and a calibration, as the terminal shows them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from evalpipe.cli.tables import Cell, line, table
+from evalpipe.core.table import rows_of
+from evalpipe.core.values import preview
+from evalpipe.report import ranking, wording
+from evalpipe.results.metric import ERROR
+from evalpipe.results.run import Run
+from evalpipe.results.store import label, status_of
+
+
+def worst_rows(run: Run, metric: str | None, errors: bool, limit: int) -> list[dict[str, Any]]:
+    """Each with its usual fields and its scores, from a trial that failed or else its first."""
+    names = [metric] if metric else list(run.metrics)
+    order = np.argsort(-ranking.badness(run, names), kind="stable")
+    rows = (order[ranking.has_errors(run, names)[order]] if errors else order)[: limit or None]
+    failed = np.any([run.metric(name).status[rows] == ERROR for name in names], axis=0)
+    places = np.arange(len(rows)) * run.n_trials + failed.argmax(axis=1)
+    lines, fields = np.array(run.lines(rows.tolist()), int)[places], run.summary["fields"]
+    columns = {"row_id": "row_id", **fields, "traceback": "target_traceback"}
+    found = [
+        {role: row[column] for role, column in columns.items() if row.get(column) is not None}
+        for row in rows_of(run.reader("rows").take(lines))
+    ]
+    for name in names:
+        wanted = ("row_score", "label", "explanation", "error", "traceback")
+        said = rows_of(run.score_lines(name, rows.tolist(), wanted))
+        for row, place in zip(found, places, strict=True):
+            mark = {key.removeprefix("row_"): v for key, v in said[place].items() if v is not None}
+            row.setdefault("scores", {})[name] = mark
+    return found
+
+
+def print_rows(rows: Sequence[dict[str, Any]], title: str, with_tracebacks: bool) -> None:
+    line()
+    line((title if rows else f"{title}: none", "bold"))
+    for row in rows:
+        marks = row["scores"]
+        scores = (f"{n} {wording.number(m['score'])}" for n, m in marks.items() if "score" in m)
+        line()
+        line((f"row {row['row_id']}", "cyan"), "  ", " · ".join(scores))
+        cells: list[list[Cell]] = [
+            [(f"  {role}", "dim"), preview(row[role], 200)]
+            for role in ("input", "expected", "output")
+            if role in row
+        ]
+        told = {
+            m.get("error") or m.get("explanation") or m.get("label"): n for n, m in marks.items()
+        }
+        cells += [[(f"  {name}", "dim"), preview(text, 300)] for text, name in told.items() if text]
+        table(None, cells)
+        tracebacks = (each.get("traceback") for each in (row, *marks.values()))
+        if with_tracebacks and (traceback := next(filter(None, tracebacks), None)):
+            line((traceback.rstrip(), "dim"), whole=True)
+
+
+def print_runs(runs: Sequence[Run], metric: str | None) -> None:
+    if not runs:
+        line("There are no such runs.")
+    rows: list[list[Cell]] = []
+    for run in runs:
+        status = status_of(run)
+        own: list[Cell] = [
+            f"{run.summary['rows']:,}",
+            (status, "" if status == "passed" else "red"),
+        ]
+        if metric:
+            value, ends = wording.figure(run, metric)
+            own = [wording.number(value), wording.interval(ends)]
+        rows.append([run.id, run.name, *own, label(run.summary)])
+    middle = [metric, "95% interval"] if metric else ["rows", "status"]
+    table(["id", "name", *middle, "overrides"], rows, right=[2])
+
+
+def print_calibration(found: dict[str, Any]) -> None:
+    line(
+        (found["metric"], "bold"),
+        f" against {found['labels']}, on {wording.plural(found['n'], 'row')}",
+    )
+    line()
+    figures = [
+        [name, wording.number(found[name]), wording.interval(found.get(f"{name}_ci"))]
+        for name in ("accuracy", "kappa", "spearman", "pearson", "judge_mean")
+        if name in found
+    ]
+    if corrected := found.get("corrected"):
+        figures.append(
+            ["corrected mean", wording.number(corrected["mean"]), wording.interval(corrected["ci"])]
+        )
+    table(None, figures, right=[1])
+    if confusion := found.get("confusion"):
+        line()
+        counts = ([person, *(f"{n:,}" for n in row.values())] for person, row in confusion.items())
+        table(["people ↓  judge →", *confusion], counts, right=range(1, len(confusion) + 1))
+    line()
+    line(f"{wording.plural(found['disagreeing'], 'row')} where they disagree")
+    rows = (
+        [
+            row["row_id"],
+            row["human"],
+            row["label"] or wording.number(row["score"]),
+            preview(row["explanation"], 100),
+        ]
+        for row in found["disagreements"][:8]
+    )
+    table(["row", "people", "judge", "explanation"], rows)

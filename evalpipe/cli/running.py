@@ -1,0 +1,184 @@
+"""The commands that run things: run, plan and cache."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from evalpipe.cli.output import Json, Outputs, note, print_json, report, results
+
+EVERY_STAGE = "*"
+
+SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="A YAML file.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[OVERRIDE]...", help="key=value. Several values, as key=a,b, make a sweep."
+    ),
+]
+Resume = Annotated[
+    bool, typer.Option("--resume", help="Also reuse an unfinished run's live results.")
+]
+Refresh = Annotated[
+    list[str] | None,
+    typer.Option(metavar="[STAGE]", help="Compute this stage again, or every stage."),
+]
+NoCache = Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the cache.")]
+JunitFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the gates as JUnit XML.")
+]
+MarkdownFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write a summary as Markdown.")
+]
+
+
+def _options(outputs: Path | None, refresh: list[str] | None, **more: Any) -> Any:
+    from evalpipe.core.files import outputs_folder
+    from evalpipe.engine.pipeline import Options
+
+    results()  # before any of the user's code can print
+    stages = [name for names in refresh or () for name in names.split(",")]
+    return Options(outputs_folder(outputs), refresh=EVERY_STAGE in stages or stages, **more)
+
+
+def run(
+    spec: SpecFile,
+    overrides: Overrides = None,
+    json: Json = False,
+    outputs: Outputs = None,
+    resume: Resume = False,
+    refresh: Refresh = None,
+    no_cache: NoCache = False,
+    until_decided: Annotated[
+        bool,
+        typer.Option("--until-decided", help="Stop once the gates, or the sweep, are settled."),
+    ] = False,
+    junit: JunitFile = None,
+    markdown: MarkdownFile = None,
+) -> None:
+    """Run a spec, paying only for what changed.
+
+    \b
+      evalpipe run configs/rag.yaml
+      evalpipe run configs/rag.yaml model=openai/gpt-4o-mini,anthropic/claude-haiku-4-5
+      evalpipe run configs/rag.yaml dataset.limit=10 n_trials=3 --json
+    """
+    from evalpipe.config.loading import load_plans
+    from evalpipe.engine.runner import execute
+
+    more = {"resume": resume, "cache": not no_cache, "until_decided": until_decided}
+    options = _options(outputs, refresh, progress=True, **more)
+    plans, places = load_plans(spec, overrides or [], options)
+    for text in dict.fromkeys(text for plan in plans for text in plan.notes):
+        note(text)
+    again = f"evalpipe {shlex.join(_unresumed(sys.argv[1:]))} --resume"
+    try:
+        with places.named():
+            sweep = execute(plans, options)
+    except KeyboardInterrupt:
+        note("interrupted" + f". Finished work is kept; to go on: {again}" * options.cache)
+        raise
+    known = {text for plan in plans for text in plan.notes}
+    for text in dict.fromkeys(t for each in sweep for t in each.summary["notes"] if t not in known):
+        note(text)
+    print_sweep(sweep, json, junit, markdown)
+    is_complete = all(each.is_complete for each in sweep)
+    if not is_complete and options.cache:
+        note(f"finished work is kept; to do the rest: {again}")
+    raise typer.Exit(0 if sweep.passed else 1 if is_complete else 3)
+
+
+def _unresumed(arguments: list[str]) -> list[str]:
+    from evalpipe.config.interpolation import masked
+
+    pairs = (argument.partition("=") for argument in arguments if argument != "--resume")
+    return [key + equals + masked(value, tuple(key.split("."))) for key, equals, value in pairs]
+
+
+def print_sweep(sweep: Any, json: bool, junit: Path | None, markdown: Path | None) -> None:
+    if json:
+        print_json(sweep.to_dict())
+    else:
+        from evalpipe.cli.summary import print_summary
+
+        print_summary(sweep)
+    for path, form in ((junit, "junit"), (markdown, "markdown")):
+        if path:
+            from evalpipe.report import ci
+
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(getattr(ci, form)(sweep), encoding="utf-8")
+
+
+def plan(
+    spec: SpecFile,
+    overrides: Overrides = None,
+    json: Json = False,
+    outputs: Outputs = None,
+    resume: Resume = False,
+    refresh: Refresh = None,
+    no_cache: NoCache = False,
+) -> None:
+    """Check a spec, and show what would run, why, and at what cost.
+
+    It draws the stages and makes no paid call.
+    """
+    from evalpipe.cli.plans import print_plan
+    from evalpipe.config.loading import load_plans
+    from evalpipe.core.secrets import scrubbed
+    from evalpipe.engine.forecast import forecast
+    from evalpipe.engine.runner import open_cache
+
+    options = _options(outputs, refresh, resume=resume, cache=not no_cache)
+    plans, places = load_plans(spec, overrides or [], options)
+    cache, earlier = open_cache(plans, options), {}  # type: ignore[var-annotated]
+    with places.named():
+        forecasts = scrubbed([forecast(each, cache, earlier) for each in plans])
+    for text in dict.fromkeys(text for each in forecasts for text in each["notes"]):
+        note(text)
+    print_json({"runs": forecasts}) if json else print_plan(forecasts)
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB" if count >= 100_000 else f"{count / 1e3:.1f} kB"
+
+
+def cache_info(json: Json = False, outputs: Outputs = None) -> None:
+    """Show how many results the cache holds, by stage."""
+    from evalpipe.cache.upkeep import info
+    from evalpipe.cli.tables import table
+    from evalpipe.core.files import outputs_folder
+
+    found = info(outputs_folder(outputs))
+    damage = f", and {found['damaged']} damaged files" * bool(found["damaged"])
+    report(
+        found,
+        json,
+        f"{found['path']}: {found['results']:,} results in {_size(found['bytes'])}{damage}",
+    )
+    rows = (
+        [each["stage"], f"{each['results']:,}", _size(each["bytes"])] for each in found["stages"]
+    )
+    if not json:
+        table(["stage", "results", "size"], rows, right=[1, 2])
+
+
+def cache_prune(
+    older_than: Annotated[
+        float, typer.Option(metavar="DAYS", min=0, help="Remove stages unused for this long.")
+    ] = 30,
+    everything: Annotated[bool, typer.Option("--all", help="Remove every result.")] = False,
+    json: Json = False,
+    outputs: Outputs = None,
+) -> None:
+    """Remove old and damaged results. Runs and datasets are not touched."""
+    from evalpipe.cache.upkeep import prune
+    from evalpipe.core.files import outputs_folder
+
+    found = prune(outputs_folder(outputs), 0 if everything else older_than)
+    report(found, json, f"Removed {found['stages']} stages and freed {_size(found['bytes'])}.")
+
+
+CACHE: dict[str, Any] = {"info": cache_info, "prune": cache_prune}

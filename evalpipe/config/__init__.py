@@ -1,0 +1,1 @@
+"""The spec: its models, Hydra composition, and names to objects."""

@@ -1,0 +1,132 @@
+"""From a spec file and its overrides to a plan for each run, with every error at its line."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from evalpipe.config import forms, interpolation, overrides
+from evalpipe.config.composing import Composer
+from evalpipe.config.names import Names, start_afresh
+from evalpipe.config.objects import Builder
+from evalpipe.config.overrides import Override
+from evalpipe.config.yaml_files import YamlFile
+from evalpipe.core.errors import Key, UsageError
+from evalpipe.core.secrets import load_environment
+from evalpipe.engine.pipeline import Options
+from evalpipe.engine.planner import Plan, plan
+from evalpipe.llm.session import JUDGE, Shared
+
+
+@dataclass
+class Places:
+    """Where each key of a spec was set."""
+
+    files: list[tuple[Key, YamlFile]]
+    overrides: list[Override] = field(default_factory=list)
+
+    @contextmanager
+    def named(self) -> Iterator[None]:
+        """Open a UsageError's message with the file and line, or the override, of its key."""
+        try:
+            yield
+        except UsageError as error:
+            message = str(error)
+            is_placed = not error.key or ":" in message.partition(" ")[0]
+            raise UsageError(
+                message if is_placed else f"{self._find(error.key)}: {message}"
+            ) from None
+
+    def _find(self, key: Key) -> str:
+        key = tuple(map(str, key))
+        options = []
+        for prefix, file in self.files:
+            for inner, line in file.lines.items():
+                own = tuple(map(str, prefix + inner))
+                if own == key[: len(own)]:
+                    options.append((len(own), f"{file.path}:{_line_of(key, own, file, line)}"))
+        depth, place = max(options, key=lambda option: option[0])
+        for override in reversed(self.overrides):
+            own = tuple(map(str, override.key))
+            if key[: len(own)] == own or (own[: len(key)] == key and depth < len(key)):
+                return f"the override {override.name}"
+        return place
+
+
+def _line_of(key: Key, found: Key, file: YamlFile, line: int) -> int:
+    """From the line of the nearest key, to that of a list's item or a template's variable."""
+    wanted = str(key[len(found)]).strip("{}") if len(key) > len(found) else ""
+    if wanted and (str(key[-1]).startswith("{") or found == ("evaluators",)):
+        lines = file.text.splitlines()[line - 1 :]
+        forms_ = (f"{{{wanted}}}", f"{{{{ {wanted} }}}}") if "{" in str(key[-1]) else (wanted,)
+        return line + next((n for n, text in enumerate(lines) if any(f in text for f in forms_)), 0)
+    return line
+
+
+def load_plans(path: Path, texts: Sequence[str], options: Options) -> tuple[list[Plan], Places]:
+    """Every run of the sweep is checked before any of them starts."""
+    if not path.is_file():
+        raise UsageError(f"There is no spec {path}.{Names(Path()).near(str(path))}")
+    load_environment(path.parent)
+    start_afresh()
+    main = YamlFile.read(path)
+    if not isinstance(main.value, dict):
+        raise UsageError(f"{path}:1: a spec should have keys such as `dataset` and `evaluators`.")
+    composer, builder = Composer(main), Builder(Names(path.parent), options.outputs)
+    places, shared, plans, used = Places([((), main)]), Shared(), [], set()
+    combinations = overrides.sweep(texts)
+    for given in combinations:
+        with places.named():
+            composed = composer.compose(given)
+            places.files, places.overrides = composed.files, composed.overrides
+            document = {"name": path.stem} | composed.document
+            for override in composed.overrides:
+                document = overrides.apply(document, override)
+            plans.append(plan(_pipeline(document, given, builder), options, shared))
+            used |= _used(composed.overrides, document, plans[-1])
+    for name in {o.name for o in places.overrides if o.key[0] in ("model", "judge", "vars")} - used:
+        hint = ' Pass it to the target, as in params: {model: "${model}"}.' * (name == "model")
+        raise UsageError(
+            f"The override of `{name}` would change nothing: {path} never uses it.{hint}"
+        )
+    return plans, places
+
+
+def _pipeline(document: dict[str, Any], given: list[Override], builder: Builder) -> Any:
+    whole, stored = interpolation.resolved(forms.with_named_models(document))
+    notes = []
+    if any(override.name == "baseline" and override.value is None for override in given):
+        whole["gates"] = _without_drops(whole.get("gates"))
+        notes.append("baseline=null: no max_drop is checked")
+    spec = forms.validated(forms.expanded(whole))
+    if not spec.evaluators:
+        raise UsageError("`evaluators` is empty, so nothing would be scored.", ("evaluators",))
+    values = {o.name: interpolation.masked(o.value, o.key) for o in given if o.sign != "~"}
+    values |= {f"~{override.name}": None for override in given if override.sign == "~"}
+    return builder.pipeline(spec, spec=stored, overrides=values, notes=notes)
+
+
+def _without_drops(gates: Any) -> Any:
+    if not isinstance(gates, dict) or not all(isinstance(gate, dict) for gate in gates.values()):
+        return gates or {}
+    drops = ("max_drop", "significant")
+    rest = {name: {k: v for k, v in gate.items() if k not in drops} for name, gate in gates.items()}
+    return {name: gate for name, gate in rest.items() if gate.keys() - {"min_scored"}}
+
+
+def _used(given: list[Override], document: dict[str, Any], made: Plan) -> set[str]:
+    """The names of the overrides that something in this run reads."""
+    read = interpolation.references(document)
+    marks = [stage.fingerprint.reach for stage in made.stages if stage.fingerprint]
+    named = {model.name for reach in marks for model in reach.models}
+    if JUDGE in named or any("Model" in reach.names and JUDGE in reach.texts for reach in marks):
+        read.append("judge")
+    if made.pipeline.target and made.pipeline.target.kind == "prompt":
+        read.append("model")
+    return {
+        override.name
+        for override in given
+        for name in read
+        if f"{override.name}.".startswith(f"{name}.") or name.startswith(f"{override.name}.")
+    }

@@ -1,0 +1,195 @@
+"""From a checked Spec to the objects that the engine runs."""
+
+import glob
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from evalpipe.config.names import Names, described
+from evalpipe.config.overrides import is_prompt
+from evalpipe.config.spec import DatasetSpec, EvaluatorSpec, Spec, StageSpec, TargetSpec
+from evalpipe.config.yaml_files import YamlFile
+from evalpipe.core.dataset import Dataset
+from evalpipe.core.errors import UsageError, at
+from evalpipe.core.evaluator import Evaluator, evaluator
+from evalpipe.core.fields import checked_params, fields_of, takes_any
+from evalpipe.core.target import Target
+from evalpipe.core.values import digest
+from evalpipe.data import datasets
+from evalpipe.data.reading import Reading
+from evalpipe.data.selection import select
+from evalpipe.data.sources import matching, read_data, read_files
+from evalpipe.engine.pipeline import Pipeline
+from evalpipe.engine.targets import http_target, prompt_target
+from evalpipe.evaluators.registry import make_builtin
+from evalpipe.llm.session import JUDGE
+from evalpipe.llm.settings import ModelSettings
+from evalpipe.results.store import find_run
+
+
+@dataclass
+class Builder:
+    """The runs of a sweep share one, and so read a dataset that they have in common only once."""
+
+    names: Names
+    outputs: Path
+    _datasets: dict[str, Dataset] = field(default_factory=dict)
+    _files: dict[str, list[Path]] = field(default_factory=dict)
+
+    def pipeline(self, spec: Spec, /, **stored: Any) -> Pipeline:
+        self._files, notes, target = {}, list(stored.pop("notes", ())), None
+        evaluators = []
+        for name, entry in spec.evaluators.items():
+            with at("evaluators", name, subject=f'evaluator "{name}"'):
+                evaluators.append(self._evaluator(name, entry))
+        if spec.target and spec.dataset.run:
+            notes.append("scoring the outputs of an earlier run: the target is not called")
+        elif spec.target:
+            with at("target", subject="the target"):
+                target = self._target(spec.target, spec.model)
+        models = dict(spec.models)
+        if spec.judge:
+            models[JUDGE] = models.get(spec.judge) or ModelSettings(name=spec.judge)
+        with at("dataset"):
+            dataset = self._dataset(spec.dataset)
+        return Pipeline(
+            spec.name,
+            dataset,
+            target,
+            evaluators,
+            spec.n_trials,
+            models,
+            spec.model,
+            spec.group_by,
+            spec.gates,
+            self._baseline(spec.baseline),
+            spec.execution,
+            notes=notes,
+            files=self._files,
+            **stored,
+        )
+
+    def _baseline(self, name: str | None) -> Path | None:
+        """Whether it must exist depends on the gates, which is the planner's concern."""
+        if name and any((folder / name).exists() for folder in self.names.folders):
+            with at("baseline"):
+                return self.names.pattern(name)
+        return Path(name) if name else None
+
+    def _dataset(self, spec: DatasetSpec) -> Dataset:
+        key = str(id(spec.rows)) if hasattr(spec.rows, "columns") else repr(spec)
+        if (key := digest(key)) not in self._datasets:
+            reading, source, trials = self._read(spec)
+            if source.get("id_column") and spec.id is None:
+                spec = spec.model_copy(update={"id": source["id_column"]})
+            self._datasets[key] = select(reading, spec, source, trials)
+        return self._datasets[key]
+
+    def _read(self, spec: DatasetSpec) -> tuple[Reading, dict[str, Any], int]:
+        if spec.path is not None:
+            with at("path"):
+                paths = matching(self.names.pattern(spec.path))
+            return read_files(paths, spec.sheet, spec.encoding), {"path": spec.path}, 1
+        if spec.name is not None:
+            path = datasets.path_of(spec.name, spec.version, self.outputs)
+            return read_files([path]), {"name": spec.name, "version": int(path.stem[1:])}, 1
+        if spec.run is not None:
+            with at("run"):
+                run = find_run(spec.run, self.outputs, sure=True)
+            has_target = "target" in run.summary["stages"] or run.summary["dataset"].get(
+                "has_target"
+            )
+            source = {
+                "run": run.id,
+                "has_target": bool(has_target),
+                "id_column": run.summary["id_column"],
+            }
+            reading = Reading()
+            reading.add(f"run {run.id}, line ", run.reader("rows").batches())
+            return reading, source, run.n_trials
+        if spec.loader is None:
+            with at("rows"):
+                return read_data(spec.rows), {}, 1
+        with at("loader", subject="the loader"):
+            load = self.names.function(spec.loader)
+            params = checked_params(fields_of(load), spec.params, takes_any(load))
+            try:
+                return read_data(load(**params)), {"loader": str(spec.loader)}, 1
+            except Exception as error:
+                raise UsageError(f"failed: {described(error)}") from None
+
+    def _target(self, spec: TargetSpec, model: str | None) -> Target:
+        options = self._options("target", spec)
+        options |= {"concurrency": spec.concurrency, "rpm": spec.rpm}
+        if spec.http:
+            return http_target(spec.http.model_dump(), **options)
+        if spec.run_fn is not None:
+            with at("run_fn"):
+                fn = self.names.function(spec.run_fn)
+            return Target.of(fn, **options)
+        if not model:
+            raise UsageError(
+                "has a prompt, but the spec has no `model` to send it to.", ("prompt",)
+            )
+        texts = [self._text("target", getattr(spec, key), key) for key in ("prompt", "system")]
+        return prompt_target(texts[0], texts[1], model, **options)
+
+    def _evaluator(self, name: str, spec: EvaluatorSpec) -> Evaluator:
+        given: dict[str, Any] = self._options(name, spec) | {"name": name}
+        given |= {key: getattr(spec, key) for key in ("scope", "direction", "bounds")}
+        with at("aggregate"):
+            given["aggregate"] = spec.aggregate and list(map(self._statistic, spec.aggregate))
+        with at("reduce"):
+            given["reduce"] = self._statistic(spec.reduce)
+        options = {key: value for key, value in given.items() if value not in (None, {}, ())}
+        use = name if spec.use is None else spec.use
+        if not isinstance(use, str) or ":" in use:
+            with at("use"):
+                fn = self.names.function(use)
+            inputs = options.pop("inputs", {})
+            return evaluator(fn, **options).bind(inputs)
+        params = options.pop("params", {})
+        if isinstance(params.get("completion_function"), str):
+            with at("params", "completion_function"):
+                params["completion_function"] = self.names.function(params["completion_function"])
+        made = make_builtin(use, params)
+        if (scope := options.pop("scope", made.scope)) != made.scope:
+            if not (made.for_lists and scope == made.for_lists.scope):
+                raise UsageError(f"is a built-in, whose scope is {made.scope}.", ("scope",))
+            made = replace(made.for_lists, builtin=made.builtin, settings=made.settings)
+        return made.with_options(**options)
+
+    def _options(self, stage: str, spec: StageSpec) -> dict[str, Any]:
+        """What targets and evaluators have in common."""
+        inputs, globs = dict(spec.inputs), []
+        for name, source in inputs.items():
+            with at("inputs", name):
+                inputs[name] = (
+                    self.names.function(source["fn"]) if isinstance(source, dict) else source
+                )
+        for pattern in spec.depends_on:
+            with at("depends_on", subject="has a bad depends_on."):
+                found = self.names.pattern(pattern)
+            globs.append(glob.escape(str(found)) if found.exists() else str(found))
+        params = {
+            name: self._text(stage, value, "params", name) for name, value in spec.params.items()
+        }
+        return {
+            "inputs": inputs,
+            "params": params,
+            "version": spec.version,
+            "depends_on": tuple(globs),
+        }
+
+    def _text(self, stage: str, value: Any, *key: str) -> Any:
+        """The content of `{file: ...}`, where a prompt or a schema is due."""
+        is_file = isinstance(value, dict) and list(value) == ["file"]
+        if not is_file or not (is_prompt(key[-1:]) or key[-1] == "schema"):
+            return value
+        with at(*key, subject=f"has a bad {key[-1]}."):
+            path, text = self.names.text(str(value["file"]))
+        self._files.setdefault(stage, []).append(path)
+        return YamlFile.read(path).value if key[-1] == "schema" else text
+
+    def _statistic(self, name: Any) -> Any:
+        return self.names.function(name) if isinstance(name, str) and ":" in name else name

@@ -1,0 +1,123 @@
+"""Overrides in Hydra's grammar: reading them, expanding sweeps, and applying them to a spec."""
+
+import copy
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from evalpipe.config.forms import expanded
+from evalpipe.config.spec import DATASET_SOURCES, TARGET_KINDS
+from evalpipe.config.yaml_files import scalar
+from evalpipe.core.errors import Key, UsageError
+
+MOST_RUNS = 1000
+_FORM = re.compile(r"(~|\+{0,2})([^=\s]+?)(?:=(.*))?", re.DOTALL)
+_GRAMMAR = re.compile(r"""['"\[]|\{[^{}]*:|\{\}|(range|choice|sort|int|float|str|bool)\(""")
+_RIVALS = {
+    "dataset": (*DATASET_SOURCES, "version", "params", "sheet", "encoding"),
+    "target": TARGET_KINDS,
+}
+
+
+@dataclass(frozen=True)
+class Override:
+    """`key=value`, `+key=value`, or `~key`, which removes the key."""
+
+    sign: str
+    name: str
+    value: Any
+    typed: str
+
+    @property
+    def key(self) -> Key:
+        return tuple(self.name.split("."))
+
+
+def sweep(texts: Sequence[str]) -> list[list[Override]]:
+    """The overrides of each run: every combination of the values that were given."""
+    options = [_options(text) for text in texts]
+    if (count := math.prod(map(len, options))) > MOST_RUNS:
+        raise UsageError(f"That is a sweep of {count:,} runs, and the limit is {MOST_RUNS:,}.")
+    return [list(combination) for combination in itertools.product(*options)]
+
+
+def _options(text: str) -> list[Override]:
+    match = _FORM.fullmatch(text)
+    if not match or (match[3] is None and match[1] != "~"):
+        raise UsageError(f'"{text}" is no override. Write key=value, or key=a,b for a sweep.')
+    override = Override(match[1], match[2], None, text)
+    return [replace(override, value=value) for value in _values(match[3] or "", override)]
+
+
+def _values(text: str, override: Override) -> list[Any]:
+    """Hydra reads quotes, lists, dicts and functions. Plain text it would refuse or alter."""
+    if _GRAMMAR.match(text) or re.search(""",['"]""", text):
+        from hydra.core.override_parser.overrides_parser import OverridesParser
+        from hydra.errors import HydraException
+
+        parser = OverridesParser.create()
+        try:
+            parsed = parser.parse_override(f"key={text}")
+            if not parsed.is_sweep_override():
+                return [parsed.value()]
+            choices = itertools.islice(parsed.sweep_string_iterator(), MOST_RUNS + 1)
+            return [parser.parse_override(f"key={choice}").value() for choice in choices]
+        except HydraException:
+            if text[:1] + text[-1:] == "[]" and not re.search(r"""['"\[\]{}]""", text[1:-1]):
+                return [[scalar(item.strip(), override.key) for item in text[1:-1].split(",")]]
+    is_prose = ", " in text and not re.fullmatch(r"[^\s,]+(, ?[^\s,]+)+", text)
+    is_prose = is_prose or (", " in text and is_prompt(override.key))
+    parts = [text] if is_prose else re.split(r"(?<!\\),\s*(?![^{]*\})", text)
+    return [scalar(part.replace("\\,", ","), override.key) for part in parts]
+
+
+def is_prompt(key: Key) -> bool:
+    """Whether what stands at this key is a text for a model, and so stays as typed."""
+    names = [step for step in key if isinstance(step, str)]
+    inner = names[3:] if names[:1] == ["evaluators"] else names[2:] if "params" in names else names
+    wordy = r"(^|_)(prompt|system|template|criteria|rubric|instructions|pattern)s?(_|$)"
+    return "file" not in names[-1:] and any(re.search(wordy, name) for name in inner)
+
+
+def apply(document: dict[str, Any], override: Override) -> dict[str, Any]:
+    """The document with the override. The key need not be there, nor in its long form."""
+    document, key, value = copy.deepcopy(document), list(override.key), override.value
+    if key == ["dataset"] and isinstance(value, str):
+        key.append("path")
+    if len(key) > 1 and key[0] in ("model", "judge") and isinstance(document.get(str(key[0])), str):
+        document[str(key[0])] = {"name": document[str(key[0])]}
+    node: Any = document
+    while (step := _next_step(node, key, override)) is not None and key:
+        if isinstance(node, dict) and not isinstance(node.get(step), dict | list):
+            node[step] = {}
+        node = node[step]
+    if override.sign == "~":
+        if isinstance(node, dict) and step not in node:
+            raise UsageError(f"{override.typed}: the spec has no {override.name} to remove.")
+        del node[step]
+        return document
+    rivals = _RIVALS.get(str(override.key[0]), ())
+    if len(override.key) <= 2 and step in rivals[:5] and step not in node:
+        for rival in rivals:  # a new source or kind takes the place of the old one
+            node.pop(rival, None)
+    merges = isinstance(node, dict) and isinstance(node.get(step), dict) and isinstance(value, dict)
+    node[step] = node[step] | value if merges and value else value
+    return expanded(document)
+
+
+def _next_step(node: Any, key: list[str | int], override: Override) -> Any:
+    """Takes the next step off `key`. A name that is there may hold dots, as gpt-4.1 does."""
+    if isinstance(node, list):
+        step = str(key.pop(0))
+        if not step.isdigit() or int(step) >= len(node):
+            raise UsageError(f'{override.typed}: a list of {len(node)} has no item "{step}".')
+        return int(step)
+    if not isinstance(node, dict):
+        raise UsageError(f"{override.typed}: there is no block there to hold {key[0]}.")
+    joined = [".".join(map(str, key[:count])) for count in range(1, len(key) + 1)]
+    count = max((n for n, name in enumerate(joined, 1) if name in node), default=1)
+    del key[:count]
+    return joined[count - 1]

@@ -1,0 +1,154 @@
+"""The keys of a spec. In Python, a function may stand wherever module:function does."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+
+from evalpipe.core.evaluator import Scope
+from evalpipe.core.score import Direction
+from evalpipe.core.settings import Strict
+from evalpipe.data.selection import Selection
+from evalpipe.engine.pipeline import Execution
+from evalpipe.llm.settings import ModelSettings
+from evalpipe.results.gates import Gate
+
+DATASET_SOURCES = ("path", "rows", "loader", "name", "run")
+TARGET_KINDS = ("run_fn", "prompt", "http")
+
+
+def _text_or(key: str | None) -> Any:
+    """The type of a text, a function, or if `key` is given a mapping of just that key."""
+
+    def check(value: Any) -> Any:
+        if isinstance(value, dict) and list(value) == [key] and isinstance(value[key], str):
+            return value
+        if isinstance(value, dict) and None in value.values():
+            raise ValueError("should be in quotes, since it starts with {")
+        if not isinstance(value, str) and not callable(value):
+            raise ValueError("should be a text" + (f", or {{{key}: ...}}" if key else ""))
+        return value
+
+    text = {"type": "string"}
+    mapping = {"type": "object", "properties": {key: text}, "required": [key]}
+    return AfterValidator(check), WithJsonSchema({"anyOf": [text, mapping]} if key else text)
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _exactly_one(spec: Strict, keys: tuple[str, ...]) -> None:
+    given = [key for key in keys if getattr(spec, key) is not None]
+    if len(given) != 1:
+        found = f", and has {' and '.join(given)}" if given else ""
+        raise ValueError(f"needs exactly one of {', '.join(keys)}{found}")
+
+
+Function = Annotated[Any, *_text_or(None)]
+Source = Annotated[Any, *_text_or("fn")]
+Prompt = Annotated[Any, *_text_or("file")]
+Texts = Annotated[list[str], BeforeValidator(_listed)]
+
+
+class DatasetSpec(Selection):
+    """The rows: one source, and which of them to use."""
+
+    path: str | None = Field(default=None, description="A file, or a glob of files.")
+    rows: Any = Field(default=None, description="The rows themselves, as a list.")
+    loader: Function | None = Field(default=None, description="A module:function that gives rows.")
+    params: dict[str, Any] = Field(default={}, description="Arguments of the loader.")
+    name: str | None = Field(default=None, description="A stored dataset.")
+    version: int | None = Field(default=None, ge=1, description="Of it. Default: the latest.")
+    run: str | None = Field(default=None, description="An earlier run, whose outputs are scored.")
+    sheet: str | None = Field(default=None, description="Of a workbook that has several.")
+    encoding: str | None = Field(default=None, description="Of a text file. Default: UTF-8.")
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        _exactly_one(self, DATASET_SOURCES)
+        owners = {"params": "loader", "version": "name", "sheet": "path", "encoding": "path"}
+        for key, source in owners.items():
+            if getattr(self, key) and getattr(self, source) is None:
+                raise ValueError(f"has `{key}`, which goes with `{source}`")
+        return self
+
+
+class HttpSpec(Strict):
+    """A service. The url, the headers and every text in the body are templates."""
+
+    url: str
+    method: str = "POST"
+    headers: dict[str, str] = {}
+    body: Any = Field(default=None, description='Sent as JSON. Default: {"input": "{input}"}.')
+    output: str | None = Field(default=None, description="A path in the reply. Default: all of it.")
+
+
+class StageSpec(Strict):
+    inputs: dict[str, Source] = Field(
+        default={}, description="An argument: a column, a JSONPath or {fn: module:function}."
+    )
+    params: dict[str, Any] = Field(
+        default={}, description="Arguments that are the same for all rows."
+    )
+    version: str | None = Field(default=None, description="Vouches for what evalpipe can't see.")
+    depends_on: Texts = Field(default=[], description="Globs of files that bear on the results.")
+
+
+class TargetSpec(StageSpec):
+    """The system under test. Its result is the row's `output`."""
+
+    run_fn: Function | None = Field(default=None, description="module:function, sync or async.")
+    prompt: Prompt | None = Field(default=None, description="A template that is sent to `model`.")
+    system: Prompt | None = Field(default=None, description="The system message of that prompt.")
+    http: HttpSpec | None = None
+    concurrency: int | None = Field(default=None, ge=1, description="Calls at once.")
+    rpm: float | None = Field(default=None, gt=0, description="Calls a minute.")
+
+    @model_validator(mode="after")
+    def _has_one_kind(self) -> Self:
+        _exactly_one(self, TARGET_KINDS)
+        if self.system is not None and self.prompt is None:
+            raise ValueError("has `system`, which goes with `prompt`")
+        return self
+
+
+class EvaluatorSpec(StageSpec):
+    """A built-in, or a function of your own."""
+
+    use: Function | None = Field(
+        default=None, description="A built-in or module:function. Default: the evaluator's name."
+    )
+    scope: Scope | None = Field(default=None, description="What your own function is given.")
+    direction: Direction | None = None
+    bounds: tuple[float, float] | None = Field(
+        default=None, description="Lowest and highest score."
+    )
+    aggregate: Annotated[list[Function], BeforeValidator(_listed), Field(min_length=1)] | None = (
+        Field(
+            default=None,
+            description="Over rows: mean, median, pNN, min, max, sum, std, module:function.",
+        )
+    )
+    reduce: Function | None = Field(
+        default=None, description="Over trials: mean, median, min, max, majority, pass@k, all@k."
+    )
+
+
+class Spec(Strict):
+    """An evaluation."""
+
+    name: str = Field(default="evaluation", description="Default: the file's stem.")
+    dataset: DatasetSpec
+    model: str | None = Field(
+        default=None, description="Under test: a litellm name or a key of `models`."
+    )
+    judge: str | None = Field(default=None, description="The default model of LLM evaluators.")
+    models: dict[str, ModelSettings] = {}
+    target: TargetSpec | None = None
+    n_trials: int = Field(default=1, ge=1, le=10_000, description="Times that each row is run.")
+    evaluators: dict[str, EvaluatorSpec]
+    group_by: Texts = Field(default=[], description="Columns to give every metric per slice of.")
+    gates: dict[str, Gate] = {}
+    baseline: str | None = Field(default=None, description="A file from `evalpipe baseline`.")
+    execution: Execution = Field(default_factory=Execution)
+    vars: dict[str, Any] = Field(default={}, description="Free values, for ${vars.x}.")

@@ -1,0 +1,55 @@
+"""The call in progress: one stage's work on one row, as seen from inside a user's function."""
+
+import threading
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(slots=True)
+class Usage:
+    """Tokens and dollars. One call at an unknown price makes the cost None, never too low."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0.0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def add(self, other: "Usage") -> None:
+        self.input_tokens += other.input_tokens
+        self.output_tokens += other.output_tokens
+        self.cost = None if self.cost is None or other.cost is None else self.cost + other.cost
+
+
+@dataclass(slots=True)
+class Call:
+    """What the model client, the tracer and the cache need to know of a call, and add to it."""
+
+    session: Any
+    stage: str
+    trial: int = 0
+    reads: Any = None
+    """Where the files, connections and models that the call touches are noted, if they are."""
+    usage: Usage | None = None
+    waited: float = 0.0
+    """Seconds spent in evalpipe's own queues and retries, which are not the app's latency."""
+    open_requests: int = 0
+    reasoning: str | None = None
+    trace_id: str | None = None
+    linked_trace: str | None = None
+    spans: list[Any] = field(default_factory=list)
+
+    def add_usage(self, usage: Usage) -> None:
+        self.usage = self.usage or Usage()
+        self.usage.add(usage)
+
+
+CALL: ContextVar[Call | None] = ContextVar("evalpipe_call", default=None)
+
+
+def current_call() -> Call | None:
+    """The call that this code runs for. A thread that a call started counts as part of it."""
+    return CALL.get() or getattr(threading.current_thread(), "evalpipe_call", None)

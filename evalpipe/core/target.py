@@ -1,0 +1,63 @@
+"""The system under test."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from evalpipe.core.columns import OTHER_NAMES, candidates, folded
+from evalpipe.core.errors import UsageError
+from evalpipe.core.fields import Field, checked_params, fields_of, takes_any
+from evalpipe.core.mapping import Binding, Source, bind
+
+_ANSWERS = {
+    *("expected", *OTHER_NAMES["expected"]),
+    *("output", "recorded_output", *OTHER_NAMES["output"]),
+    "relevant_ids",
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    """A function from a row's values to its output. Prompts and services are such functions too."""
+
+    fn: Callable[..., Any]
+    fields: tuple[Field, ...]
+    kind: Literal["run_fn", "prompt", "http"] = "run_fn"
+    inputs: Mapping[str, Source] = field(default_factory=dict)
+    params: Mapping[str, Any] = field(default_factory=dict)
+    version: str | int | float | None = None
+    depends_on: tuple[str, ...] = ()
+    concurrency: int | None = None
+    rpm: float | None = None
+
+    @classmethod
+    def of(cls, fn: Callable[..., Any], params: Mapping[str, Any], **options: Any) -> "Target":
+        """A `run_fn`, with fixed arguments that it is known to take."""
+        fields = fields_of(fn)
+        return cls(fn, fields, params=checked_params(fields, params, takes_any(fn)), **options)
+
+    def binding(self, columns: Collection[str]) -> Binding:
+        """Its inputs, tied to rows with these columns.
+
+        A function is given by name only what it can't do without, and never an answer.
+        """
+        fields = [field for field in self.fields if field.name not in self.params]
+        if self.kind != "run_fn":
+            return bind(fields, self.inputs, columns)
+        inputs = dict(self.inputs)
+        open_ = [f.name for f in fields if f.required and f.name not in (*inputs, "trial")]
+        for name in open_:
+            if folded(name) in _ANSWERS and (candidates(name, columns) or name == "output"):
+                raise UsageError(
+                    f'asks for "{name}", which would give away the answer. If you mean it to, '
+                    f"map it: inputs: {{{name}: COLUMN}}."
+                )
+        lone = (
+            len(open_) == 1 and not candidates(open_[0], columns) and "input" not in inputs.values()
+        )
+        if lone and (found := candidates("input", columns)):
+            inputs[open_[0]] = found[0] if len(found) == 1 else "input"
+        wanted = [f for f in fields if f.required or f.name in (*inputs, "trial")]
+        known = fields if inputs.keys() - {field.name for field in fields} else wanted
+        binding = bind(known, inputs, columns, takes_any(self.fn))
+        return binding.only([n for n in binding.sources if n in (*inputs, *open_, "trial")])

@@ -1,0 +1,1 @@
+"""Readers, stored datasets and traces."""

@@ -1,0 +1,151 @@
+"""Stored datasets: named, tagged, and never changed but by a new version. `evalpipe.datasets`."""
+
+import builtins
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from evalpipe.core.columns import candidates
+from evalpipe.core.errors import UsageError, suggest
+from evalpipe.core.files import outputs_folder, published
+from evalpipe.core.secrets import load_environment
+from evalpipe.core.table import Table
+from evalpipe.data.frames import to_frame
+from evalpipe.data.parquet import ParquetReader, without_secrets, write_table
+from evalpipe.data.reading import Reading
+from evalpipe.data.selection import Selection, select
+from evalpipe.data.sources import read_data
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Outputs = str | Path | None
+Info = dict[str, Any]
+
+
+def create(
+    name: str, data: Any, tags: Sequence[str] = (), outputs: Outputs = None, **reading: Any
+) -> Info:
+    """Store a DataFrame, rows, a file or a run's outputs as the next version of `name`.
+
+    Earlier versions stay as they are. `reading` may give a file's `sheet` or `encoding`.
+    """
+    return _publish(name, _read(data, reading), tags, outputs, append=False)
+
+
+def add(
+    name: str, data: Any, tags: Sequence[str] = (), outputs: Outputs = None, **reading: Any
+) -> Info:
+    """Make a new version that has the latest one's rows and then these."""
+    path_of(name, None, outputs)
+    return _publish(name, _read(data, reading), tags, outputs, append=True)
+
+
+def get(name: str, version: int | None = None, outputs: Outputs = None) -> "pd.DataFrame":
+    """The rows of a version; by default, of the latest."""
+    return to_frame(ParquetReader(path_of(name, version, outputs)).read())
+
+
+def info(name: str, version: int | None = None, outputs: Outputs = None) -> Info:
+    """A version's name, number, rows, columns, tags and time."""
+    return _info(path_of(name, version, outputs))
+
+
+def infos(tag: str | None = None, outputs: Outputs = None) -> builtins.list[Info]:
+    """`info` for the latest version of every dataset, or of those with a tag."""
+    latest = [info(name, None, outputs) for name in _names(outputs)]
+    return [entry for entry in latest if tag is None or tag in entry["tags"]]
+
+
+def list(tag: str | None = None, outputs: Outputs = None) -> "pd.DataFrame":
+    """The datasets, a line each."""
+    entries = infos(tag, outputs)
+    names = ("name", "version", "rows", "columns", "tags", "created")
+    return to_frame({name: [entry[name] for entry in entries] for name in names})
+
+
+def delete(name: str, outputs: Outputs = None) -> None:
+    """Remove a dataset with all its versions. Runs keep their own copies of the rows."""
+    folder = path_of(name, None, outputs).parent
+    shutil.rmtree(folder.rename(folder.with_name(f".{uuid.uuid4().hex}.tmp")))
+
+
+def path_of(name: str, version: int | None = None, outputs: Outputs = None) -> Path:
+    """The file of a version."""
+    versions = _versions(_folder(name, outputs))
+    if not versions:
+        hint = suggest(name, _names(outputs))
+        raise UsageError(f'There is no stored dataset "{name}".{hint}', ("name",))
+    if version is not None and version not in versions:
+        message = f'The dataset "{name}" has no version {version}. Its latest is {max(versions)}.'
+        raise UsageError(message, ("version",))
+    return versions[version or max(versions)]
+
+
+def _read(data: Any, reading: dict[str, Any]) -> Reading:
+    load_environment()
+    if isinstance(data, Reading):
+        return data
+    return read_data(data.as_dataset() if hasattr(data, "as_dataset") else data, **reading)
+
+
+def _folder(name: str, outputs: Outputs) -> Path:
+    if not re.fullmatch(r"\w[\w .-]{0,99}", name):
+        raise UsageError(f'"{name}" can\'t name a dataset. Use letters, digits, "_", "-" and ".".')
+    return outputs_folder(outputs) / "datasets" / name
+
+
+def _names(outputs: Outputs) -> builtins.list[str]:
+    files = (outputs_folder(outputs) / "datasets").glob("[!.]*/v*.parquet")
+    return sorted({file.parent.name for file in files})
+
+
+def _versions(folder: Path) -> dict[int, Path]:
+    return {
+        int(file.stem[1:]): file for file in folder.glob("v*.parquet") if file.stem[1:].isdigit()
+    }
+
+
+def _info(path: Path) -> Info:
+    stored = ParquetReader(path)
+    entry = {"name": path.parent.name, "version": int(path.stem[1:]), "rows": len(stored)}
+    return entry | {"columns": stored.columns} | {k: stored.facts[k] for k in ("tags", "created")}
+
+
+def _publish(name: str, new: Reading, tags: Sequence[str], outputs: Outputs, append: bool) -> Info:
+    """A link can't replace a file, so of two writers one fails, and builds on the other's rows."""
+    folder = _folder(name, outputs)
+    select(new, Selection(), {})
+    tags = [tags] if isinstance(tags, str) else tags
+    while True:
+        versions, rows, kept_tags = _versions(folder), new, []
+        if versions:
+            latest = ParquetReader(versions[max(versions)])
+            kept_tags = latest.facts["tags"]
+            rows = _joined(name, latest, new.table) if append else new
+        facts = {"tags": sorted({*kept_tags, *tags}), "created": f"{datetime.now(UTC):%FT%TZ}"}
+        path = folder / f"v{max(versions, default=0) + 1}.parquet"
+        try:
+            with published(path, os.link) as draft:
+                write_table(draft, without_secrets(rows.table), facts)
+        except FileExistsError:
+            continue
+        return _info(path)
+
+
+def _joined(name: str, stored: ParquetReader, new: Table) -> Reading:
+    """Old and new rows together, with the new ones' columns spelt as the old ones'."""
+    matches = {old: candidates(old, new.columns) for old in stored.columns}
+    spelling = {
+        found[0]: old for old, found in matches.items() if found and found[0] not in stored.columns
+    }
+    reading = Reading()
+    reading.add(f'"{name}", row ', stored.batches())
+    reading.add("new row ", new.renamed(spelling).batches())
+    select(reading, Selection(), {})
+    return reading

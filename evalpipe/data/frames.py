@@ -1,0 +1,38 @@
+"""DataFrames, where users meet data. pandas is imported only when one is asked for."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from evalpipe.core.errors import UsageError
+from evalpipe.core.table import BATCH_ROWS, Batch, rows_per_batch
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def to_frame(columns: Mapping[str, Any]) -> "pd.DataFrame":
+    """A DataFrame of these columns, in which whole numbers stay whole beside gaps."""
+    import pandas as pd
+
+    def series(cells: Any) -> Any:
+        types = set(map(type, cells)) if isinstance(cells, list) else set()
+        return pd.Series(cells, dtype=object) if int in types and len(types) > 1 else cells
+
+    return pd.DataFrame({name: series(cells) for name, cells in columns.items()})
+
+
+def frame_batches(frame: "pd.DataFrame") -> Iterator[Batch]:
+    """A DataFrame's rows, with None for every kind of missing value."""
+    if frame.columns.has_duplicates:
+        twice = frame.columns[frame.columns.duplicated()][0]
+        raise UsageError(f'The DataFrame has the column "{twice}" twice.')
+    start, count = 0, 64
+    while start < len(frame):
+        part = frame.iloc[start : start + count]
+        batch = {
+            str(name): part[name].astype(object).where(part[name].notna(), None).tolist()
+            for name in part.columns
+        }
+        yield batch
+        sample = str([cells[:16] for cells in batch.values()])
+        start, count = start + count, min(BATCH_ROWS, rows_per_batch(16, len(sample)))

@@ -1,0 +1,238 @@
+"""What a span means, under the OpenInference and gen_ai conventions."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypedDict
+
+from evalpipe.core.values import as_text, unpacked
+
+KIND = "openinference.span.kind"
+_OPERATIONS = {
+    "chat": "llm",
+    "text_completion": "llm",
+    "generate_content": "llm",
+    "embeddings": "embedding",
+    "retrieval": "retriever",
+    "execute_tool": "tool",
+    "invoke_agent": "agent",
+    "invoke_workflow": "chain",
+}
+_INPUT_TOKENS = (
+    "llm.token_count.prompt",
+    "gen_ai.usage.input_tokens",
+    "gen_ai.usage.prompt_tokens",
+)
+_OUTPUT_TOKENS = (
+    "llm.token_count.completion",
+    "gen_ai.usage.output_tokens",
+    "gen_ai.usage.completion_tokens",
+)
+_MODELS = (
+    "llm.model_name",
+    "gen_ai.request.model",
+    "gen_ai.response.model",
+    "embedding.model_name",
+)
+_QUESTION_KEYS = ("input", "question", "query", "prompt")
+_ANSWER_KEYS = ("answer", "output", "response", "result")
+
+
+class Span(TypedDict):
+    """One step of a trace. Ids are lower-case hex, and times nanoseconds since 1970."""
+
+    trace_id: str
+    span_id: str
+    parent_id: str | None
+    name: str
+    kind: str
+    start: int
+    end: int
+    error: str | None
+    attributes: dict[str, Any]
+
+
+def kind_of(attributes: Mapping[str, Any]) -> str:
+    """llm, retriever, tool, agent, chain and so on; `other` for a span of no convention."""
+    if kind := attributes.get(KIND) or _OPERATIONS.get(attributes.get("gen_ai.operation.name", "")):
+        return str(kind).lower()
+    signs = ("gen_ai.request.model", "gen_ai.input.messages", "gen_ai.prompt.0.content")
+    return "llm" if any(sign in attributes for sign in (*signs, *_INPUT_TOKENS)) else "other"
+
+
+def first_of(attributes: Mapping[str, Any], keys: Iterable[str]) -> Any:
+    return next((attributes[key] for key in keys if attributes.get(key) not in (None, "")), None)
+
+
+def model_of(span: Span) -> str | None:
+    return first_of(span["attributes"], _MODELS) or None
+
+
+def tokens_of(span: Span) -> tuple[int, int]:
+    """Input and output tokens. Where old and new attributes are both there, one counts."""
+    read, wrote = (first_of(span["attributes"], keys) for keys in (_INPUT_TOKENS, _OUTPUT_TOKENS))
+    return int(read or 0), int(wrote or 0)
+
+
+def billed(spans: list[Span]) -> list[Span]:
+    """The spans whose tokens count: the innermost, since wrappers repeat their children's."""
+    by_id = {span["span_id"]: span for span in spans}
+    counting = [span for span in spans if any(tokens_of(span))]
+    wrappers = {above["span_id"] for span in counting for above in ancestors(span, by_id)}
+    return [span for span in counting if span["span_id"] not in wrappers]
+
+
+def ancestors(span: Span, by_id: Mapping[str, Span]) -> Iterator[Span]:
+    """The span's parent, that one's, and so on."""
+    seen = {span["span_id"]}
+    while (parent := span["parent_id"]) in by_id and parent not in seen:
+        assert parent
+        seen.add(parent)
+        yield (span := by_id[parent])
+
+
+def tree(spans: list[Span]) -> Iterator[tuple[int, Span]]:
+    """Each span with its depth: a parent before its children, and those in order of time."""
+    ids, children = {span["span_id"] for span in spans}, defaultdict(list)
+    for span in sorted(spans, key=lambda span: span["start"], reverse=True):
+        children[span["parent_id"] if span["parent_id"] in ids else None].append(span)
+    while children:  # after the roots, any spans that are their own ancestors
+        stack = [
+            (0, span) for span in children.pop(None if None in children else next(iter(children)))
+        ]
+        while stack:
+            depth, span = stack.pop()
+            yield depth, span
+            stack += [(depth + 1, child) for child in children.pop(span["span_id"], ())]
+
+
+def _indexed(attributes: Mapping[str, Any], prefix: str) -> list[dict[str, Any]]:
+    """The list that attributes such as `prefix.0.role` spell."""
+    items: dict[int, dict[str, Any]] = defaultdict(dict)
+    for key, value in attributes.items():
+        if key.startswith(prefix) and (match := re.match(r"\.(\d+)\.(.+)", key[len(prefix) :])):
+            items[int(match[1])][match[2].removeprefix("message.")] = value
+    return [items[index] for index in sorted(items)]
+
+
+def _text(message: Any) -> str:
+    if not isinstance(message, dict):
+        return as_text(message)
+    content = message.get("content") or message.get("parts")
+    if isinstance(content, str) and content.startswith('[{"type"'):
+        content = unpacked(content)
+    if isinstance(content, list):
+        parts = [part for part in content if isinstance(part, dict)]
+        texts = (
+            p.get("content") or p.get("text") for p in parts if p.get("type", "text") == "text"
+        )
+        return "\n".join(map(as_text, filter(None, texts)))
+    pieces = [value for key, value in message.items() if key.endswith("message_content.text")]
+    return as_text(content) or "\n".join(pieces)
+
+
+def _said(attributes: Mapping[str, Any], whole: str, prefixes: tuple[str, str], role: str) -> Any:
+    """The text of the last message by this role."""
+    messages = unpacked(attributes.get(whole))
+    if not isinstance(messages, list):
+        messages = _indexed(attributes, prefixes[0]) or _indexed(attributes, prefixes[1])
+    roles = (role, "human") if role == "user" else (role, "model", "ai")
+    own = [m for m in messages if not isinstance(m, dict) or m.get("role", role) in roles]
+    return next(filter(None, map(_text, reversed(own))), None)
+
+
+def _value(attributes: Mapping[str, Any], side: str, keys: tuple[str, ...]) -> Any:
+    """`input.value` or `output.value`. Of a chain's dict, the one question or answer in it."""
+    value = attributes.get(f"{side}.value")
+    if "json" in attributes.get(f"{side}.mime_type", ""):
+        value = unpacked(value)
+    if isinstance(value, dict) and kind_of(attributes) != "tool":
+        texts = [value[key] for key in keys if isinstance(value.get(key), str)]
+        return texts[0] if len(texts) == 1 else value
+    return None if value == "" else value
+
+
+def input_of(span: Span) -> Any:
+    """What the step was asked: for a model or an agent, the last user message."""
+    attributes = span["attributes"]
+    said = _said(
+        attributes, "gen_ai.input.messages", ("llm.input_messages", "gen_ai.prompt"), "user"
+    )
+    others = ("gen_ai.tool.call.arguments", "gen_ai.retrieval.query.text", "gen_ai.prompt")
+    return said or _value(attributes, "input", _QUESTION_KEYS) or first_of(attributes, others)
+
+
+def output_of(span: Span) -> Any:
+    """What the step gave: for a model or an agent, the text of its reply."""
+    attributes = span["attributes"]
+    prefixes = ("llm.output_messages", "gen_ai.completion")
+    said = _said(attributes, "gen_ai.output.messages", prefixes, "assistant")
+    if said or any(_indexed(attributes, prefix) for prefix in prefixes):
+        return said
+    others = ("gen_ai.tool.call.result", "gen_ai.completion")
+    value = _value(attributes, "output", _ANSWER_KEYS)
+    return first_of(attributes, others) if value is None else value
+
+
+def documents_of(span: Span) -> list[dict[str, Any]]:
+    """What a retriever found, each with its `text`, `id` and `score`."""
+    if span["kind"] != "retriever":
+        return []
+    listed = unpacked(span["attributes"].get("gen_ai.retrieval.documents"))
+    found = (
+        listed if isinstance(listed, list) else _indexed(span["attributes"], "retrieval.documents")
+    )
+    return [document(item) for item in found]
+
+
+def document(item: Any) -> dict[str, Any]:
+    """A retrieved text, dict or object in one shape."""
+    if not isinstance(item, dict):
+        return {"id": None, "text": as_text(item), "score": None}
+    texts = ("document.content", "text", "content", "page_content")
+    return {
+        "id": first_of(item, ("document.id", "id")),
+        "text": as_text(first_of(item, texts)),
+        "score": first_of(item, ("document.score", "score")),
+    }
+
+
+def retrieved(spans: list[Span]) -> list[dict[str, Any]]:
+    """The documents of a trace's outermost retrievers, in order, each once."""
+    by_id = {span["span_id"]: span for span in spans}
+    found: dict[tuple[str, str], dict[str, Any]] = {}
+    for span in sorted(spans, key=lambda span: span["start"]):
+        if (documents := documents_of(span)) and not any(map(documents_of, ancestors(span, by_id))):
+            found |= {(str(item["id"]), item["text"]): item for item in documents}
+    return list(found.values())
+
+
+def exchange(spans: list[Span]) -> tuple[Any, Any]:
+    """A trace's question and answer, from the outermost chain, agent or model spans that have them.
+
+    An agent's loop has several such model spans: the first has the question, the last the answer.
+    """
+    by_id = {span["span_id"]: span for span in spans}
+
+    def speaks(span: Span) -> bool:
+        own = span["kind"] in ("chain", "agent", "llm") or "input.value" in span["attributes"]
+        return own and span["kind"] not in ("retriever", "tool", "embedding", "reranker")
+
+    asked = {span["span_id"]: input_of(span) for span in spans if speaks(span)}
+    gave = {key: output_of(by_id[key]) for key, value in asked.items() if value is not None}
+    whole = {key for key, value in gave.items() if value is not None}
+    outer = [
+        by_id[key]
+        for key in gave
+        if not any(
+            above["span_id"] in whole or above["kind"] == "tool"
+            for above in ancestors(by_id[key], by_id)
+        )
+    ]
+    outer = [span for span in outer if span["kind"] in ("agent", "llm")] or outer
+    answers = [span for span in outer if span["span_id"] in whole]
+    if not answers:
+        return None, None
+    first = min(outer, key=lambda span: span["start"])
+    last = max(answers, key=lambda span: span["end"])
+    return asked[first["span_id"]], gave[last["span_id"]]

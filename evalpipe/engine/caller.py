@@ -1,0 +1,53 @@
+"""The thread that started the run. It waits, and meanwhile runs what must run on it."""
+
+import asyncio
+import queue
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from evalpipe.core.loop import ENGINE, running_loop
+
+
+class Caller:
+    """`loop` is given by the async API, which waits on another thread so that its loop runs on."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        self.loop = loop
+        self.has_loop = bool(loop or running_loop())
+        self._work: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+
+    def post(self, work: Callable[[], object]) -> None:
+        """Have `work` run on the caller's thread. What it raises ends the run."""
+        if self.loop:
+            self.loop.call_soon_threadsafe(self._guarded, work)
+        else:
+            self._work.put(work)
+
+    def interrupt(self, error: BaseException) -> None:
+        """Make `wait` raise."""
+
+        def throw() -> None:
+            raise error
+
+        self._work.put(throw)
+
+    def wait(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run `work` on the engine's loop, and cancel it if this thread is interrupted."""
+        future, ended = ENGINE.submit(work), []
+        future.add_done_callback(
+            lambda _: self.post(lambda: self._work.put(lambda: ended.append(1)))
+        )
+        try:
+            while not ended:
+                with suppress(queue.Empty):  # on Windows, only a wait with an end sees Ctrl-C
+                    self._work.get(timeout=0.5)()
+            future.result()
+        finally:
+            future.cancel()
+
+    def _guarded(self, work: Callable[[], object]) -> None:
+        try:
+            work()
+        except Exception as error:
+            self.interrupt(error)

@@ -1,0 +1,192 @@
+"""A lane works through one stage's tasks, several at once: on threads, a loop or processes."""
+
+import asyncio
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from evalpipe.core.call import Call
+from evalpipe.core.errors import RowError, Stop
+from evalpipe.engine.caller import Caller
+from evalpipe.engine.job import Job, Results, Task
+from evalpipe.llm.limiter import Bucket
+
+Deliver = Callable[[Task, Results], None]
+
+
+class Lane:
+    """`deliver` is called from any thread, once a task. `timeout` is for users' functions."""
+
+    def __init__(
+        self, job: Job, deliver: Deliver, rpm: float | None, timeout: float | None
+    ) -> None:
+        self.job, self.deliver, self.timeout = job, deliver, timeout
+        self.closed = False
+        self._pace, self._pacing = Bucket(rpm / 60, 1) if rpm else None, threading.Lock()
+        self._running: dict[int, tuple[Task, Call, float, Any]] = {}
+
+    def submit(self, tasks: list[Task]) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Start no further task."""
+        self.closed = True
+
+    def expire(self) -> None:
+        """Give up on calls that have run too long. Waiting for a model has a clock of its own."""
+        for number, (task, call, began, worker) in list(self._running.items()):
+            late = time.monotonic() - began - call.waited > (self.timeout or 0)
+            if late and not call.open_requests and self._running.pop(number, None) is not None:
+                self.fail(task, self.timed_out(), call)
+                self._abandon(worker)
+
+    def timed_out(self) -> RowError:
+        return RowError(f"timeout: no result within {self.timeout:g} s")
+
+    def fail(self, task: Task, error: Exception, call: Call | None = None) -> None:
+        self.deliver(task, self.job.results(error, task, call or self.job.call(task)))
+
+    def admits(self, task: Task) -> bool:
+        """Whether the task may start. If calls have been stopped, it is failed here."""
+        try:
+            self.job.session.check()
+            if self.job.has_paid:
+                self.job.session.check_budget()
+        except Stop as stop:
+            self.fail(task, stop)
+            return False
+        return not self.closed
+
+    def turn(self) -> float:
+        """Seconds to wait so as to keep to the target's `rpm`."""
+        if not self._pace or self.job.session.stopped:
+            return 0.0
+        with self._pacing:
+            wait = self._pace.wait(time.monotonic())
+            self._pace.level -= 1
+        return wait
+
+    def _begin(self, task: Task, worker: Any = None) -> Call:
+        call = self.job.call(task)
+        if self.timeout:
+            self._running[id(call)] = (task, call, time.monotonic(), worker)
+        return call
+
+    def _end(self, task: Task, call: Call, results: Results) -> bool:
+        """False if the call was given up on, and another worker has taken this one's place."""
+        if self.timeout and not self._running.pop(id(call), None):
+            return False
+        self.deliver(task, results)
+        return True
+
+    def _perform(self, task: Task) -> bool:
+        if self._pace:
+            time.sleep(self.turn())
+        if not self.admits(task):
+            return True
+        call = self._begin(task)
+        return self._end(task, call, self.job.run(task, call))
+
+    def _abandon(self, worker: Any) -> None:
+        raise NotImplementedError
+
+
+class CallerLane(Lane):
+    """One call at a time, on the thread that imported the function."""
+
+    def __init__(self, caller: Caller, job: Job, deliver: Deliver, rpm: float | None) -> None:
+        super().__init__(job, deliver, rpm, None)
+        self.caller = caller
+
+    def submit(self, tasks: list[Task]) -> None:
+        for task in tasks:
+            self.caller.post(lambda task=task: self._perform(task))  # type: ignore[misc]
+
+
+class ThreadLane(Lane):
+    """joblib runs `size` workers that each take the next task, so a slow call holds up no other."""
+
+    def __init__(self, size: int, *settings: Any) -> None:
+        super().__init__(*settings)
+        self.size, self._started = size, False
+        self.tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
+
+    def submit(self, tasks: list[Task]) -> None:
+        if not self._started:
+            self._started = True
+            self._start(self.size)
+        for task in tasks:
+            self.tasks.put(task)
+
+    def close(self) -> None:
+        super().close()
+        self.tasks.put(None)
+
+    def work(self) -> None:
+        while (task := self.tasks.get()) and not self.closed:
+            if not self._perform(task):
+                return
+        self.tasks.put(None)
+
+    def _start(self, workers: int) -> None:
+        def run() -> None:
+            from joblib import Parallel, delayed
+
+            pool = Parallel(workers, backend="threading", batch_size=1, pre_dispatch="all")
+            pool(delayed(self.work)() for _ in range(workers))
+
+        threading.Thread(target=run, name=f"evalpipe-{self.job.stage}", daemon=True).start()
+
+    def _abandon(self, worker: Any) -> None:
+        self._start(1)  # a thread can't be ended, so it is left to itself
+
+
+class AsyncLane(Lane):
+    """Coroutines on a loop, as many at once as `size` says just then."""
+
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, size: Callable[[], int], *settings: Any
+    ) -> None:
+        super().__init__(*settings)
+        self.loop, self.size = loop, size
+        self._tasks: deque[Task] = deque()
+        self._workers: set[asyncio.Task[Any]] = set()
+
+    def submit(self, tasks: list[Task]) -> None:
+        self._tasks.extend(tasks)
+        self.loop.call_soon_threadsafe(self._grow)
+
+    def close(self) -> None:
+        super().close()
+        for worker in list(self._workers):
+            self.loop.call_soon_threadsafe(worker.cancel)
+
+    def _grow(self) -> None:
+        for _ in range(min(len(self._tasks), self.size() - len(self._workers))):
+            self._workers.add(self.loop.create_task(self._work()))
+
+    async def _work(self) -> None:
+        worker = asyncio.current_task()
+        try:
+            while self._tasks and not self.closed:
+                task = self._tasks.popleft()
+                if self._pace:
+                    await asyncio.sleep(self.turn())
+                if self.admits(task):
+                    call = self._begin(task, worker)
+                    if not self._end(task, call, await self.job.arun(task, call)):
+                        return
+                    self._grow()
+        finally:
+            self._workers.discard(worker)
+
+    def _abandon(self, worker: Any) -> None:
+        def replace() -> None:
+            worker.cancel()
+            self._workers.discard(worker)
+            self._grow()
+
+        self.loop.call_soon_threadsafe(replace)

@@ -1,0 +1,70 @@
+"""What a spec and a Python call both come to, and how it is to be run."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from evalpipe.core.dataset import Dataset
+from evalpipe.core.evaluator import Evaluator
+from evalpipe.core.settings import Strict
+from evalpipe.core.target import Target
+from evalpipe.llm.settings import ModelSettings
+from evalpipe.results.gates import Gate
+
+
+class Execution(Strict):
+    """How the work is done. None of it changes a result."""
+
+    backend: Literal["threading", "loky", "dask"] = "threading"
+    n_jobs: int | None = Field(
+        default=None, ge=1, description="Calls of a function at once: 16, or a process a core."
+    )
+    address: str | None = Field(default=None, description="Of a dask scheduler to use.")
+    retries: int = Field(default=6, ge=0, description="Of a request whose failure may pass.")
+    timeout: float | None = Field(
+        default=None, gt=0, description="Seconds for a request (default 300) or a function."
+    )
+    max_error_rate: float = Field(default=0, ge=0, le=1, description="Of rows, before exit 3.")
+    max_cost: float | None = Field(default=None, ge=0, description="Dollars for one command.")
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """One run, before it is planned. `spec` and `overrides` are only stored with it."""
+
+    name: str
+    dataset: Dataset
+    target: Target | None
+    evaluators: Sequence[Evaluator]
+    n_trials: int = 1
+    models: Mapping[str, ModelSettings] = field(default_factory=dict)
+    model: str | None = None
+    group_by: Sequence[str] = ()
+    gates: Mapping[str, Gate] = field(default_factory=dict)
+    baseline: Path | None = None
+    execution: Execution = field(default_factory=Execution)
+    spec: dict[str, Any] = field(default_factory=dict)
+    overrides: dict[str, Any] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    files: Mapping[str, Sequence[Path]] = field(default_factory=dict)
+    """The prompt files that each stage was given, so that a plan can name one that changed."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the command line, or a Python call, asks of all its runs.
+
+    `refresh` names the stages to compute afresh; True is all of them.
+    """
+
+    outputs: Path
+    save: bool = True
+    cache: bool = True
+    resume: bool = False
+    refresh: bool | Sequence[str] = False
+    until_decided: bool = False
+    progress: bool = False
+    on_result: Callable[[dict[str, Any]], object] | None = None

@@ -1,0 +1,91 @@
+"""Gives each stage its job, and the lane that suits its function."""
+
+import importlib.util
+import uuid
+from typing import Any
+from urllib.parse import urlsplit
+
+from evalpipe.cache.reads import Reads
+from evalpipe.core.errors import UsageError
+from evalpipe.core.fields import is_async, positional_only
+from evalpipe.core.loop import ENGINE, USER
+from evalpipe.engine.caller import Caller
+from evalpipe.engine.job import Job
+from evalpipe.engine.lanes import AsyncLane, CallerLane, Deliver, Lane, ThreadLane
+from evalpipe.engine.planner import Plan, Stage
+
+N_JOBS = 16
+_SPARE = 8
+"""Calls beyond a model's window that are made ready, so that no place in it stays empty."""
+
+
+def job_of(stage: Stage, plan: Plan, reads: Reads | None) -> Job:
+    work, is_users = stage.work, bool(stage.fingerprint and stage.fingerprint.reach.modules)
+    gives = (
+        "output"
+        if stage.step == "run"
+        else "marks"
+        if work.scope in ("row", "dataset")
+        else "column"
+    )
+    fixed = (work.params, positional_only(work.fn), gives, plan.session)
+    return Job(stage.name, work.fn, *fixed, (reads or Reads()) if is_users else None)  # type: ignore[arg-type]
+
+
+class Staff:
+    """The lanes of one command, and the worker processes behind them."""
+
+    def __init__(self, caller: Caller, plans: list[Plan]) -> None:
+        self.caller, self.command = caller, uuid.uuid4().hex
+        self._pools: dict[Any, Any] = {}
+        for execution in (plan.pipeline.execution for plan in plans):
+            if execution.address and execution.backend != "dask":
+                raise UsageError("`address` goes with the backend dask.", ("execution", "address"))
+            if execution.backend == "dask" and not importlib.util.find_spec("distributed"):
+                message = "The backend dask needs evalpipe installed with the extra `dask`."
+                raise UsageError(message, ("execution", "backend"))
+
+    def lane(self, stage: Stage, plan: Plan, job: Job, deliver: Deliver) -> Lane:
+        execution, mark, session = plan.pipeline.execution, stage.fingerprint, plan.session
+        assert mark
+        concurrency, rpm = (getattr(stage.work, key, None) for key in ("concurrency", "rpm"))
+        if getattr(stage.work, "kind", None) == "http":
+            host = urlsplit(stage.work.fn.url).hostname or ""
+            limits, hint = (concurrency, rpm, None), "Check target.http.headers."
+            channel = session.channel(f"the service at {host}", host, limits, hint)
+            session.clients["http"] = channel
+        elif job.reads is None and mark.models:
+            channel = mark.reach.models[0].client(session).channel
+        else:
+            size = concurrency or execution.n_jobs or N_JOBS
+            settings = (job, deliver, rpm, execution.timeout if job.reads is not None else None)
+            if execution.backend != "threading" and job.reads is not None:
+                return self._remote(stage, plan, concurrency, settings)
+            if is_async(job.fn) and (size > 1 or self.caller.has_loop):
+                return AsyncLane(self.caller.loop or USER.loop, lambda: size, *settings)
+            return (
+                ThreadLane(size, *settings) if size > 1 else CallerLane(self.caller, *settings[:3])
+            )
+        window = channel.limiter.window
+        return AsyncLane(ENGINE.loop, lambda: int(window.size) + _SPARE, job, deliver, None, None)
+
+    def _remote(
+        self, stage: Stage, plan: Plan, concurrency: int | None, settings: tuple[Any, ...]
+    ) -> Lane:
+        from evalpipe.engine import pools, remote
+
+        execution = plan.pipeline.execution
+        key = (execution.backend, execution.n_jobs, execution.address)
+        if key not in self._pools:
+            self._pools[key] = pools.open_pool(execution)
+        pool = self._pools[key]
+        assert stage.fingerprint
+        with stage.located():
+            shipment = remote.pack(settings[0], stage.fingerprint, self.command, pool.size)
+        return remote.ProcessLane(
+            pool, shipment, min(concurrency or pool.size, pool.size), *settings
+        )
+
+    def close(self) -> None:
+        for pool in self._pools.values():
+            pool.close()

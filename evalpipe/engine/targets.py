@@ -1,0 +1,134 @@
+"""The two targets that need no code: a prompt sent to a model, and a service over HTTP."""
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
+
+from evalpipe.core.call import CALL
+from evalpipe.core.errors import RowError, UsageError
+from evalpipe.core.fields import Field
+from evalpipe.core.paths import NoMatch, RowPath, parse_path
+from evalpipe.core.target import Target
+from evalpipe.core.template import Template
+from evalpipe.core.values import as_text, dumps, loads, unpacked
+from evalpipe.llm.model import Model
+from evalpipe.llm.transports import fetch
+
+
+@dataclass(frozen=True)
+class Prompted:
+    messages: tuple[tuple[str, Template], ...]
+    model: Model
+
+    async def __call__(self, /, **values: Any) -> Any:
+        messages = [{"role": role, "content": text.fill(values)} for role, text in self.messages]
+        reply = (await self.model.reply(messages)).whole()
+        if call := CALL.get():
+            call.reasoning = reply.reasoning
+        return reply.tool_calls or reply.text
+
+
+def prompt_target(
+    prompt: str, system: str | None, model: str, params: Mapping[str, Any], **options: Any
+) -> Target:
+    """`params` fill the prompt's variables of those names. The others go to the provider."""
+    roles = (("system", system), ("user", prompt))
+    messages = tuple((role, Template(text)) for role, text in roles if text)
+    names = dict.fromkeys(name for _, template in messages for name in template.variables)
+    if not names.keys() - params.keys():
+        message = "has no {variable} in its prompt, so every row would be asked the same."
+        raise UsageError(message, ("prompt",))
+    fixed = {name: value for name, value in params.items() if name in names}
+    settings: dict[str, Any] = {key: options.pop(key, None) for key in ("concurrency", "rpm")}
+    settings["params"] = {name: value for name, value in params.items() if name not in names}
+    fn = Prompted(messages, Model(model, **{key: v for key, v in settings.items() if v}))
+    return Target(fn, tuple(map(Field, names)), "prompt", params=fixed, **options)
+
+
+@dataclass(frozen=True)
+class Served:
+    url: str
+    method: str
+    headers: Mapping[str, str]
+    body: Any
+    output: str | None
+
+    async def __call__(self, /, **values: Any) -> Any:
+        call = CALL.get()
+        assert call
+        url = Template(self.url).fill({k: quote(as_text(v), safe="") for k, v in values.items()})
+        headers = {name: Template(text).fill(values) for name, text in self.headers.items()}
+        if any(mark in text for text in headers.values() for mark in "\r\n\0"):
+            raise RowError("a value with a line break can't be sent in a header")
+        body = self._body(values, headers)
+        channel = call.session.clients["http"]
+        began = time.monotonic()
+        async with channel.limiter:
+            call.waited += time.monotonic() - began
+            data = await channel.request(call, lambda: fetch(self.method, url, headers, body))
+        try:
+            reply = loads(data)
+        except ValueError:
+            reply = None
+        if not isinstance(reply, dict | list | str):
+            reply = data.decode(errors="replace")
+        try:
+            return reply_path(self.output).follow(reply) if self.output else reply
+        except NoMatch as error:
+            raise NoMatch(f'the reply has nothing at "{self.output}". {error}') from None
+
+    def _body(self, values: dict[str, Any], headers: dict[str, str]) -> bytes | None:
+        if self.body is None:
+            return None
+        body = _filled(self.body, values)
+        kind = next((text for name, text in headers.items() if name.lower() == "content-type"), "")
+        if not kind:
+            is_text = isinstance(body, str)
+            headers["Content-Type"] = "text/plain; charset=utf-8" if is_text else "application/json"
+        if "urlencoded" in kind and isinstance(body, dict):
+            return urlencode({name: as_text(value) for name, value in body.items()}).encode()
+        return body.encode() if isinstance(body, str) and "json" not in kind else dumps(body)
+
+
+def reply_path(text: str) -> RowPath:
+    steps = text.removeprefix("$")
+    path = parse_path(f"reply{'.' * (steps[:1] not in ('.', '[', ''))}{steps}", ["reply"])
+    return RowPath(text, path.column, path.steps, path.rest)
+
+
+def _filled(body: Any, values: dict[str, Any]) -> Any:
+    """Only a body's texts are filled, so no value can add a field. A lone slot keeps its type."""
+    if isinstance(body, dict):
+        return {name: _filled(item, values) for name, item in body.items()}
+    if isinstance(body, list):
+        return [_filled(item, values) for item in body]
+    if not isinstance(body, str):
+        return body
+    name = Template(body).only_variable
+    return values[name] if name else Template(body).fill(values)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+
+
+def http_target(http: Mapping[str, Any], **options: Any) -> Target:
+    """`http` has the url, method, headers, body and output of a spec."""
+    url, method, body = http["url"], http["method"].upper(), unpacked(http["body"])
+    if urlsplit(url).scheme not in ("http", "https") or "{" in urlsplit(url).netloc:
+        message = "needs a url that starts with http:// or https:// and a fixed host."
+        raise UsageError(message, ("http", "url"))
+    if body is None and method != "GET" and not Template(url).variables:
+        body = {"input": "{input}"}
+    if http["output"]:
+        reply_path(http["output"])
+    texts = _texts([url, http["headers"], body])
+    names = dict.fromkeys(name for text in texts for name in Template(text).variables)
+    fn = Served(url, method, http["headers"], body, http["output"])
+    return Target(fn, tuple(map(Field, names)), "http", **options)

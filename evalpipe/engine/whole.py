@@ -1,0 +1,98 @@
+"""The evaluators that see every row at once: the scopes `frame` and `dataset`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_128
+
+from evalpipe.core.columns import TARGET_COLUMNS
+from evalpipe.core.errors import Stop
+from evalpipe.core.fields import fields_of
+from evalpipe.core.mapping import Arguments
+from evalpipe.core.score import Marks, failure
+from evalpipe.core.table import BATCH_ROWS, Batch, Table, pick
+from evalpipe.core.values import dumps
+from evalpipe.data.frames import to_frame
+from evalpipe.engine.job import Task, decode_outcome
+from evalpipe.engine.planner import Plan
+from evalpipe.engine.scheduler import blame
+from evalpipe.engine.station import Station, columns_of
+from evalpipe.results.record import Scored
+from evalpipe.results.summary import slices_of
+
+
+def score_whole(station: Station, plan: Plan, rows: Table, scored: Scored) -> None:
+    """Fill `scored`. Lines with no output, or whose inputs can't be read, take no part."""
+    evaluator, binding = station.stage.work, station.stage.binding
+    seen = [name for name in plan.columns if name == "output" or name not in TARGET_COLUMNS]
+    names = binding.columns if binding.columns is not None else plan.columns
+    batch = {name: rows.column(name) for name in {*names, *(seen if evaluator.takes_frame else ())}}
+    arguments = binding.arguments(batch | {"trial": rows.column("trial")})
+    marks: list[Marks] = [1.0] * len(rows)
+    for line, problem in arguments.problems.items():
+        marks[line] = [problem]
+    for line, error in enumerate(rows.column("target_error")):
+        marks[line] = [{"error": blame(error)}] if error else marks[line]
+    lines = [line for line, each in enumerate(marks) if each == 1.0]
+    if lines and evaluator.combine:
+        _count(station, arguments, lines, marks, scored)
+    elif lines:
+        columns = {name: batch[name] for name in seen}
+        columns |= {name: batch[column] for name, column in plan.fields.items()}
+        columns |= columns_of(arguments, range(len(rows)))
+        found = _ask(station, pick(columns, lines))
+        if evaluator.scope == "frame":
+            for line, each in zip(lines, found, strict=True):
+                marks[line] = each
+        else:
+            scored.whole = found[0]
+            scored.slices = {c: _sliced(station, pick(columns, lines), c) for c in plan.group_by}
+    station.tally.done = station.tally.total
+    for start in range(0, len(marks), BATCH_ROWS):
+        scored.lines.add({"marks": marks[start : start + BATCH_ROWS]})
+
+
+def _count(
+    station: Station, arguments: Arguments, lines: list[int], marks: list[Marks], scored: Scored
+) -> None:
+    """A built-in's statistics for each line. A line whose statistics are all zero is skipped."""
+    station.tally.computed += len(lines)
+    try:
+        counted = station.job.fn(**columns_of(arguments, lines), **station.job.params)
+    except Exception as error:
+        for line in lines:
+            marks[line] = [failure(error)]
+        return
+    for place in np.flatnonzero(~counted.any(axis=1)):
+        marks[lines[place]] = [{"explanation": '"expected" is empty'}]
+    scored.statistics = np.zeros((len(marks), counted.shape[1]), counted.dtype)
+    scored.statistics[lines] = counted
+
+
+def _sliced(station: Station, columns: Batch, column: str) -> dict[str, Marks]:
+    slices = slices_of(columns[column])
+    return {value: _ask(station, pick(columns, lines))[0] for value, lines in slices.items()}
+
+
+def _ask(station: Station, columns: Batch) -> Sequence[Marks]:
+    """A user's function's marks for this frame, which are reused only for the very same frame."""
+    job, shelf = station.job, station.shelf
+    count = len(columns["trial"]) if job.gives == "column" else 1
+    whole = xxh3_128(dumps(list(columns)))
+    for cells in columns.values():
+        whole.update(dumps(cells))
+    keys = [xxh3_128(whole.digest() + b"%d" % line).digest() for line in range(count)]
+    found: list[Any] = shelf.get(keys) if shelf is not None else [None]
+    if not (reused := all(found)):
+        task = Task({fields_of(job.fn)[0].name: to_frame(columns)}, 0, count)
+        stopped, call = job.session.stopped, job.call(task)
+        results = job.results(Stop(stopped), task, call) if stopped else job.run(task, call)
+        found = [data for data, _ in results]
+        if shelf is not None and all(is_sound for _, is_sound in results):
+            for key, data in zip(keys, found, strict=True):
+                shelf.put(key, data)
+    outcomes = list(map(decode_outcome, found))
+    for outcome in outcomes:
+        station.tally.count(outcome, reused, False)
+    return [outcome.value for outcome in outcomes]

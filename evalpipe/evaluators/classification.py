@@ -1,0 +1,101 @@
+"""Precision, recall and F-score of predicted labels, as scikit-learn defines them."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from evalpipe.core.errors import RowError, suggest
+from evalpipe.core.evaluator import Evaluator
+from evalpipe.core.fields import fields_of
+from evalpipe.core.values import as_text
+from evalpipe.evaluators.registry import factory
+
+Average = Literal["binary", "macro", "micro", "weighted"]
+_SCORES = ("precision", "recall", "f1")
+_MOST_CELLS = 400_000_000
+
+
+def _label(value: Any) -> str:
+    text = as_text(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+@dataclass(frozen=True)
+class _Counter:
+    positive: str | None
+    average: Average
+    beta: float
+
+    def statistics(self, output: list[Any], expected: list[Any]) -> NDArray[np.int8]:
+        """Per row and label: whether it was predicted, was true, and was both. Then a 1."""
+        predicted, true = list(map(_label, output)), list(map(_label, expected))
+        labels = sorted({*true, *(p for p, t in zip(predicted, true, strict=True) if t)} - {""})
+        if len(labels) * 3 * len(true) > _MOST_CELLS and self.average != "binary":
+            raise RowError(
+                f"there are {len(labels):,} different labels. Are the outputs free text?"
+            )
+        if self.average == "binary":
+            labels = [self.positive or ""]
+        places = {label: place for place, label in enumerate(labels)}
+        guess, truth = (np.array([places.get(x, -1) for x in side]) for side in (predicted, true))
+        flags = np.zeros((len(true), 3, len(labels) + 1), np.int8)
+        rows = np.arange(len(true))
+        flags[rows, 0, guess], flags[rows, 1, truth], flags[rows, 2, truth] = 1, 1, guess == truth
+        counted = np.array([bool(label) for label in true], np.int8)[:, None]
+        return np.hstack([flags[:, :, :-1].reshape(len(true), -1) * counted, counted])
+
+    def checked(self, output: list[Any], expected: list[Any]) -> NDArray[np.int8]:
+        labels = {*map(_label, expected), *map(_label, output)}
+        if self.average == "binary" and self.positive not in labels and len(labels - {""}) > 1:
+            hint = suggest(self.positive or "", sorted(labels - {""}))
+            raise RowError(f'positive_label "{self.positive}" is in no row.{hint}')
+        return self.statistics(output, expected)
+
+    def combine(self, sums: Any) -> dict[str, Any]:
+        predicted, true, both = np.split(sums[..., :-1].astype(np.float64), 3, axis=-1)
+        if self.average == "micro":
+            predicted, true, both = (x.sum(-1, keepdims=True) for x in (predicted, true, both))
+        weights = true if self.average == "weighted" else (predicted + true > 0)
+        square = self.beta**2
+        wholes = (predicted, true, (square * true + predicted) / (1 + square))
+        return {
+            name: (both / np.maximum(whole, 1e-300) * weights).sum(-1)
+            / np.maximum(weights.sum(-1), 1e-300)
+            for name, whole in zip(_SCORES, wholes, strict=True)
+        }
+
+    def within_row(self, output: list[Any], expected: list[Any]) -> dict[str, Any] | None:
+        if len(output) != len(expected):
+            raise RowError(f"{len(output)} predicted labels for {len(expected)} expected ones")
+        return self.combine(self.statistics(output, expected).sum(axis=0)) if expected else None
+
+
+@factory
+def precision_recall_f1(
+    *,
+    positive_label: Any = None,
+    average: Average | None = None,
+    beta: Annotated[float, Field(gt=0)] = 1.0,
+) -> Evaluator:
+    """Precision, recall and F-score of the labels in `output`, over the whole dataset.
+
+    Where the cells are lists of labels, each row gets its own. `average` is binary if
+    `positive_label` is given and otherwise macro; or micro, or weighted. `beta` weights recall.
+    """
+    positive = _label(1 if positive_label is None else positive_label)
+    counter = _Counter(positive, average or ("macro" if positive_label is None else "binary"), beta)
+    options: dict[str, Any] = {"bounds": (0.0, 1.0), "scores": _SCORES, "cheap": True}
+    in_rows = Evaluator(counter.within_row, "", fields_of(counter.within_row), **options)
+    columns = fields_of(counter.checked, columnar=True)
+    return Evaluator(
+        counter.checked,
+        "",
+        columns,
+        "dataset",
+        combine=counter.combine,
+        for_lists=in_rows,
+        **options,
+    )

@@ -1,0 +1,108 @@
+"""References and words: what the text metrics compare, in any script."""
+
+import re
+import string
+import unicodedata
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any, Literal
+
+from evalpipe.core.values import as_text, unpacked
+
+Tokenizer = Literal["auto", "13a", "intl", "zh", "char", "none"]
+
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+_ARTICLES = re.compile(r"\b(?:a|an|the)\b")
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_ONLY_ALPHANUMERIC = bytes(c if chr(c).isalnum() and c < 128 else 32 for c in range(256))
+
+
+def references(expected: Any) -> list[Any]:
+    """The answers that count as right, without blank ones. A list, or a cell that spells one."""
+    if type(expected) is str and "[" not in expected:
+        return [expected] if expected.strip() else []
+    value = unpacked(expected)
+    if isinstance(expected, str) and not (isinstance(value, list) and _are_texts(value)):
+        value = expected
+    items = value if isinstance(value, list) else [value]
+    return [item for item in items if item is not None and as_text(item).strip()]
+
+
+def _are_texts(items: list[Any]) -> bool:
+    return not any(isinstance(item, list | dict) for item in items)
+
+
+@cache
+def _pattern(text: str) -> Any:
+    import regex
+
+    return regex.compile(text.replace("UNSPACED", _UNSPACED), regex.V1)
+
+
+def composed(text: str) -> str:
+    """The same text whether an accent was typed with its letter or after it."""
+    return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
+def spaced(text: str) -> str:
+    """With each character of a script that is written without spaces set apart as a word."""
+    return text if text.isascii() else str(_pattern(r"UNSPACED\p{M}*").sub(r" \g<0> ", text))
+
+
+def squad(text: str) -> str:
+    """Lower case, without punctuation or English articles, as SQuAD compares answers."""
+    text = composed(text).lower().translate(_NO_PUNCTUATION)
+    if not text.isascii():  # SQuAD keeps Western dashes and quotes; "。" and "।" are full stops
+        text = _pattern(r"[\p{P}--[\x00-\xff\u2000-\u206f]]").sub("", text)
+    return " ".join(_ARTICLES.sub(" ", text).split())
+
+
+def squad_words(text: str) -> list[str]:
+    """An answer of nothing but articles or punctuation, such as "A" or "?", stays one word."""
+    return spaced(squad(text)).split() or text.lower().split()
+
+
+def rouge_words(text: str) -> list[str]:
+    """Runs of letters and digits, in lower case."""
+    if text.isascii():
+        return text.lower().encode().translate(_ONLY_ALPHANUMERIC).decode().split()
+    word = r"[UNSPACED--\p{P}]\p{M}*|(?:[[\p{L}\p{N}]--UNSPACED]\p{M}*)+"
+    return list(_pattern(word).findall(composed(text).lower()))
+
+
+def stemmed_words(text: str) -> list[str]:
+    return list(map(_stem, rouge_words(text)))
+
+
+@lru_cache(1 << 17)
+def _stem(word: str) -> str:
+    return str(_stemmer().stem(word)) if len(word) > 3 and word.isascii() else word
+
+
+@cache
+def _stemmer() -> Any:
+    from nltk.stem.porter import PorterStemmer
+
+    return PorterStemmer()
+
+
+@cache
+def bleu_tokenizer(name: Tokenizer) -> Callable[[str], list[str]]:
+    """One of sacreBLEU's. `auto` is its default, 13a, after `spaced`."""
+    from sacrebleu.metrics import BLEU
+
+    tokenize = BLEU(tokenize="13a" if name == "auto" else name).tokenizer
+    if name not in ("auto", "13a"):
+        return lambda text: list(tokenize(text.rstrip()).split())
+
+    @lru_cache(1 << 17)
+    def pieces(word: str) -> str:
+        return word if word.isalnum() else str(tokenize(word))
+
+    def words(text: str) -> list[str]:
+        # 13a looks no further than the next space, so each distinct word needs it only once.
+        text = text.rstrip().replace("<skipped>", "").replace("-\n", "")
+        whole = (spaced(text) if name == "auto" else text).split()
+        return whole if "".join(whole).isalnum() else " ".join(map(pieces, whole)).split()
+
+    return words

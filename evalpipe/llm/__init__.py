@@ -1,0 +1,1 @@
+"""The model client: settings, transports, limits and prices."""

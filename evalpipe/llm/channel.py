@@ -1,0 +1,124 @@
+"""The one retry layer, for models and for http targets."""
+
+import asyncio
+import random
+import re
+import time
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from evalpipe.core.call import Call
+from evalpipe.core.errors import RowError, Stop
+from evalpipe.llm.limiter import Flight, Limiter
+from evalpipe.llm.transports import Rejected
+
+if TYPE_CHECKING:
+    from evalpipe.llm.session import Session
+
+T = TypeVar("T")
+
+TIMEOUT = 300.0
+_LONGEST_PAUSE = 600.0
+_DEAD_AFTER = 16
+_PASSING = (0, 200, 408, 409, 425, 429)
+_NO_QUOTA = re.compile(
+    # Gemini words its limits per minute as OpenAI words an empty account.
+    r"insufficient_quota|credit balance|insufficient (balance|credits)"
+    r"|^(?!.*(RESOURCE_EXHAUSTED|retry in)).*exceeded your current quota",
+    re.IGNORECASE | re.DOTALL,
+)
+_NO_KEY = re.compile(
+    r"api_key client option|missing .*(api.key|credentials)|API key not valid", re.I
+)
+
+
+class Channel:
+    """Requests to one endpoint. `key_hint` ends the message if the endpoint refuses the key."""
+
+    def __init__(self, session: "Session", name: str, limiter: Limiter, key_hint: str) -> None:
+        self.session, self.name, self.limiter, self.key_hint = session, name, limiter, key_hint
+        self.has_answered = False
+        self._answered_at = 0.0
+        self._lost_since_answer = 0
+        self._last_loss = ""
+
+    async def request(self, call: Call, send: Callable[[], Awaitable[T]], tokens: float = 0) -> T:
+        """What `send` gives, tried again while its failure may pass. Needs a place in `limiter`."""
+        if self._lost_since_answer >= _DEAD_AFTER and self.session.is_run:
+            raise self.session.stop(f"{self.name} keeps failing: {self._last_loss}")
+        began, timeouts, attempt = time.monotonic(), 0, 0
+        while True:
+            self.session.check()
+            flight = await self.limiter.turn(tokens, is_retry=attempt > 0)
+            try:
+                reply = await self._attempt(flight, send)
+            except TimeoutError:
+                timeouts += 1  # it may have been paid for, and may hang again: one more try only
+                failure: RowError = RowError(f"timeout: no reply within {self._timeout:g} s")
+                pause = 0.0
+            except Rejected as error:
+                failure, pause = error, self._pause_after(error, flight, attempt)
+            else:
+                self.limiter.answered(flight, call.stage)
+                self.has_answered, self._answered_at = True, time.monotonic()
+                self._lost_since_answer = 0
+                call.waited += flight.sent - began
+                return reply
+            if attempt >= self.session.retries or timeouts > 1:
+                self._lost_since_answer += self._answered_at < began
+                self._last_loss = str(failure)
+                tries = f" ({attempt + 1} tries)" if attempt else ""
+                raise RowError(f"{self.name}: {failure}{tries}")
+            attempt += 1
+            await asyncio.sleep(pause)
+
+    @property
+    def _timeout(self) -> float:
+        return self.session.timeout or TIMEOUT
+
+    async def _attempt(self, flight: Flight, send: Callable[[], Awaitable[T]]) -> T:
+        """One try. Its clock restarts while the server works through requests sent before it."""
+        loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
+
+        def expire() -> None:
+            nonlocal timer
+            left = self.limiter.last_progress(flight) + self._timeout - time.monotonic()
+            if left > 0:
+                timer = loop.call_later(left, expire)
+            else:
+                deadline.reschedule(0)
+
+        timer = loop.call_later(self._timeout, expire)
+        try:
+            self.session.check()
+            async with asyncio.timeout(None) as deadline:
+                return await send()
+        finally:
+            timer.cancel()
+            self.limiter.landed()
+
+    def _pause_after(self, error: Rejected, flight: Flight, attempt: int) -> float:
+        """Seconds for this request to wait before its next try. Raises if there should be none."""
+        if fatal := self._fatal(error):
+            raise fatal from None
+        if error.status not in _PASSING and error.status < 500:
+            raise error
+        backoff = min(0.25 * 2**attempt, 8) * random.uniform(0.75, 1.25)
+        if error.status == 429:
+            self.limiter.refused(flight, error.retry_after or max(1, 2 * backoff))
+            return 0.0
+        if error.retry_after:
+            self.limiter.pause(error.retry_after)
+        return backoff
+
+    def _fatal(self, error: Rejected) -> Stop | None:
+        text = str(error)
+        if error.status == 402 or _NO_QUOTA.search(text):
+            return self.session.stop(f"{self.name} is out of quota. {self.key_hint} {text}")
+        unproven = not self.has_answered and (error.status == 403 or _NO_KEY.search(text))
+        if error.status == 401 or unproven:
+            return self.session.stop(f"{self.name} refused the key. {self.key_hint} {text}")
+        if (error.retry_after or 0) > _LONGEST_PAUSE:
+            return self.session.stop(f"{self.name} asks to wait {error.retry_after:.0f} s. {text}")
+        return None

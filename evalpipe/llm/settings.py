@@ -1,0 +1,164 @@
+"""A model's settings, and what follows from them: its endpoint, key, price and liveness."""
+
+import os
+import re
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator
+
+from evalpipe.core.call import Usage
+from evalpipe.core.errors import UsageError
+from evalpipe.core.secrets import remember, scrubbed
+from evalpipe.core.settings import Strict
+from evalpipe.llm import catalog
+
+KEY_VARIABLES = {
+    "openai": ("OPENAI_API_KEY",),
+    "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    "gemini": ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    "cerebras": ("CEREBRAS_API_KEY",),
+    "deepinfra": ("DEEPINFRA_API_KEY",),
+    "deepseek": ("DEEPSEEK_API_KEY",),
+    "groq": ("GROQ_API_KEY",),
+    "mistral": ("MISTRAL_API_KEY",),
+    "openrouter": ("OPENROUTER_API_KEY",),
+    "perplexity": ("PERPLEXITYAI_API_KEY",),
+    "xai": ("XAI_API_KEY",),
+}
+"""Providers that are known to need one of these. Others report a missing key at the first call."""
+
+_SELF_HOSTED = ("hosted_vllm", "ollama", "ollama_chat", "lm_studio", "llamafile", "litellm_proxy")
+_PUBLIC_HOSTS = ("api.openai.com", "api.anthropic.com")
+
+
+class Price(Strict):
+    """US dollars per million tokens."""
+
+    input: float = Field(ge=0)
+    output: float = Field(default=0, ge=0)
+
+
+class ModelSettings(Strict):
+    """A model, where it is served, and how hard it may be driven."""
+
+    name: str = Field(description="A litellm name, such as openai/gpt-4o-mini.")
+    api_base: str | None = Field(
+        default=None, description="Your own endpoint, usually ending in /v1."
+    )
+    api_key_env: str | None = Field(default=None, description="The variable that holds the key.")
+    version: str | None = Field(
+        default=None, description="Vouches for the weights, so results are reused."
+    )
+    params: dict[str, Any] = Field(
+        default={}, description="Sent to the provider, such as temperature."
+    )
+    concurrency: int | None = Field(default=None, ge=1, description="Default: found while running.")
+    rpm: float | None = Field(default=None, gt=0, description="Requests a minute.")
+    tpm: float | None = Field(default=None, gt=0, description="Tokens a minute.")
+    price: Price | None = Field(default=None, description="Default: litellm's list price.")
+    transport: Literal["auto", "litellm"] = Field(
+        default="auto", description="auto posts to OpenAI-format endpoints of your own directly."
+    )
+
+    @field_validator("api_base")
+    @classmethod
+    def _is_url(cls, value: str | None) -> str | None:
+        if value and not value.startswith(("http://", "https://")):
+            raise ValueError("should start with http:// or https://")
+        return value
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _is_variable(cls, value: str | None) -> str | None:
+        if value and not (value.isidentifier() and len(value) < 64):
+            remember(value)
+            raise ValueError("should be the name of an environment variable, not the key itself")
+        return value
+
+    @property
+    def provider(self) -> str | None:
+        return catalog.provider_of(self.name) or ("openai" if self.api_base else None)
+
+    @property
+    def endpoint(self) -> str | None:
+        """The base URL that the settings or the provider's usual variables give, if any."""
+        prefix = (self.provider or "").upper()
+        names = (f"{prefix}_BASE_URL", f"{prefix}_API_BASE")
+        return self.api_base or next(filter(None, map(os.environ.get, names)), None)
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it is served at the user's own endpoint."""
+        host = urlsplit(self.endpoint or "").hostname
+        return self.provider in _SELF_HOSTED or (host is not None and host not in _PUBLIC_HOSTS)
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether requests need no translating, and so no litellm."""
+        speaks_openai = (
+            self.provider in ("openai", "hosted_vllm") and "/responses/" not in self.name
+        )
+        return self.transport == "auto" and speaks_openai and self.is_own and bool(self.endpoint)
+
+    @property
+    def key_variables(self) -> tuple[str, ...]:
+        if self.api_key_env:
+            return (self.api_key_env,)
+        provider = self.provider or ""
+        return KEY_VARIABLES.get(provider, (f"{provider.upper()}_API_KEY",))
+
+    @property
+    def key(self) -> str | None:
+        found = next(filter(None, map(os.environ.get, self.key_variables)), None)
+        if found:
+            remember(found)
+        return found and found.strip()
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """All that can change the replies."""
+        facts = self.model_dump(include={"name", "version", "params"})
+        return dict(scrubbed(facts | {"endpoint": self.endpoint}))
+
+    @property
+    def live(self) -> str | None:
+        """Why its weights could change unseen, unless a version vouches for them."""
+        if self.version is not None:
+            return None
+        if self.is_own:
+            return f"the model {self.name} is at your own endpoint"
+        if re.search(r"\b(latest|auto)\b", self.name):
+            return f"the model name {self.name} is an alias"
+        return None
+
+    def rates(self, input_tokens: int = 0) -> catalog.Rates | None:
+        if self.price:
+            return self.price.input / 1e6, self.price.input / 1e6, self.price.output / 1e6
+        return catalog.rates(self.name, input_tokens)
+
+    def usage(self, reported: dict[str, Any] | None) -> Usage:
+        """The tokens and cost of a reply with this `usage`."""
+        reported = reported or {}
+        read, wrote = reported.get("prompt_tokens") or 0, reported.get("completion_tokens") or 0
+        cached = (reported.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+        rates = self.rates(read)
+        if rates is None or (not read + wrote and any(rates)):
+            return Usage(read, wrote, None)
+        return Usage(read, wrote, (read - cached) * rates[0] + cached * rates[1] + wrote * rates[2])
+
+    def check(self, needs_price: bool) -> None:
+        """Raise for what would fail at the first call, or slip past a budget."""
+        needs_key = self.api_key_env or (self.provider in KEY_VARIABLES and not self.is_own)
+        if needs_key and not self.key:
+            raise UsageError(
+                f"uses {self.name}, which needs a key. "
+                f"Set {self.key_variables[0]} in the environment or in .env."
+            )
+        if self.provider == "hosted_vllm" and not self.endpoint:
+            raise UsageError(f"uses {self.name}, which needs an api_base.")
+        if needs_price and not self.rates():
+            raise UsageError(
+                f"uses {self.name}, which has no known price, so max_cost can't be kept. "
+                "Give it price: {input: ..., output: ...} in dollars per million tokens."
+            )

@@ -1,0 +1,166 @@
+"""Two ways to send the same OpenAI-format request: litellm, and a plain POST."""
+
+import asyncio
+import atexit
+import email.utils
+import os
+import time
+import urllib.request
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from evalpipe.core.errors import RowError
+from evalpipe.core.loop import ENGINE
+from evalpipe.core.values import dumps, loads, preview
+from evalpipe.llm.settings import ModelSettings
+
+Route = Literal["chat/completions", "embeddings"]
+
+
+class Rejected(RowError):
+    """A request got no usable reply. Status 0 means that it got none at all."""
+
+    def __init__(self, status: int, detail: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(f"HTTP {status}: {detail}" if status else detail)
+        self.status = status
+        self.retry_after = _retry_after(headers or {})
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after-ms"]) / 1000
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after"])
+    with suppress(KeyError, ValueError):
+        return email.utils.parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
+    return None
+
+
+@cache
+def _connections() -> Any:
+    import aiohttp
+
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        timeout=aiohttp.ClientTimeout(),
+        cookie_jar=aiohttp.DummyCookieJar(),
+    )
+    atexit.register(lambda: ENGINE.submit(session.close()).exception(timeout=2))
+    return session
+
+
+@cache
+def _proxy(scheme: str, host: str) -> str | None:
+    local = host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(host)
+    return None if local else urllib.request.getproxies().get(scheme)
+
+
+async def fetch(method: str, url: str, headers: Mapping[str, str], body: bytes | None) -> bytes:
+    """The body of a 2xx reply. Redirects are not followed, since headers may hold secrets."""
+    import aiohttp
+
+    parts = urlsplit(url)
+    proxy = _proxy(parts.scheme, parts.hostname or "")
+    try:
+        async with _connections().request(
+            method, url, headers=headers, data=body, proxy=proxy, allow_redirects=False
+        ) as reply:
+            data: bytes = await reply.read()
+    except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError) as error:
+        raise Rejected(0, f"no reply from {parts.hostname}: {error}") from None
+    if reply.status >= 300:
+        moved = reply.headers.get("location")
+        detail = f"redirected to {moved}" if moved else _detail(data)
+        raise Rejected(reply.status, detail, reply.headers)
+    return data
+
+
+def _detail(body: bytes) -> str:
+    with suppress(ValueError, KeyError, TypeError):
+        error = loads(body)["error"]
+        return f"{error['message']} ({error['code']})" if error.get("code") else error["message"]
+    return preview(body.decode(errors="replace"), 2000)
+
+
+class Direct:
+    """Posts to an endpoint that speaks the OpenAI format."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        self.base = (settings.endpoint or "").rstrip("/").removesuffix("/chat/completions")
+        self.model = settings.name.removeprefix(f"{settings.provider}/")
+        self.headers = {"Content-Type": "application/json"}
+        if key := settings.key:
+            self.headers["Authorization"] = f"Bearer {key}"
+
+    async def ready(self) -> None:
+        _connections()
+
+    async def send(self, route: Route, request: dict[str, Any]) -> Any:
+        body = {"model": self.model, **request, **request.get("extra_body", {})}
+        headers = self.headers | body.pop("extra_headers", {})
+        body.pop("extra_body", None)
+        data = await fetch("POST", f"{self.base}/{route}", headers, dumps(body))
+        try:
+            reply = loads(data)
+        except ValueError:
+            reply = _lenient(data)
+        if not isinstance(reply, dict) or not (reply.get("choices") or reply.get("data")):
+            raise Rejected(200, _detail(data))
+        return reply
+
+
+def _lenient(data: bytes) -> Any:
+    import json
+
+    try:  # a reply cut in the middle of an emoji holds half a surrogate pair, which json allows
+        return json.loads(data.decode(errors="replace"))
+    except ValueError:
+        return None
+
+
+@cache
+def import_litellm() -> Any:
+    """litellm, set to fetch nothing, load no .env of its own and print no banner."""
+    os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")
+    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
+    import litellm
+
+    litellm.suppress_debug_info = True
+    return litellm
+
+
+class LiteLLM:
+    """Lets litellm translate the request for any provider."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        self.loading: asyncio.Future[Any] | None = None
+        # The client's own clock and retries are the only ones.
+        self.options: dict[str, Any] = {"model": settings.name, "max_retries": 0, "timeout": 86400}
+        if settings.api_base:
+            self.options["api_base"] = settings.api_base
+        if "/" not in settings.name and settings.provider == "openai":
+            self.options["custom_llm_provider"] = "openai"
+        if settings.api_key_env:
+            self.options["api_key"] = settings.key
+        elif not settings.key and settings.is_own and settings.provider in ("openai", "anthropic"):
+            self.options["api_key"] = "none"  # their clients insist on one
+
+    async def ready(self) -> None:
+        loop = asyncio.get_running_loop()
+        self.loading = self.loading or loop.run_in_executor(None, import_litellm)
+        await asyncio.shield(self.loading)
+
+    async def send(self, route: Route, request: dict[str, Any]) -> Any:
+        litellm = import_litellm()
+        call = litellm.aembedding if route == "embeddings" else litellm.acompletion
+        try:
+            reply = await call(**self.options | request)
+        except Exception as error:
+            headers = getattr(error, "litellm_response_headers", None)
+            detail = str(error).partition("\nTraceback")[0].removeprefix("litellm.")
+            raise Rejected(getattr(error, "status_code", 500), detail, headers) from None
+        return reply.model_dump(include={"choices", "data", "usage"}, warnings=False)

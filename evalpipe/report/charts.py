@@ -1,0 +1,98 @@
+"""The geometry of a report's charts, in percent. The template draws them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from evalpipe.report import wording
+from evalpipe.results.run import Run
+from evalpipe.results.sweep import Sweep
+
+_BINS = 10
+
+
+def _place(value: float, low: float, high: float) -> float:
+    return round(100 * min(1, max(0, (value - low) / (high - low))), 2) if high > low else 50.0
+
+
+def _bar(value: float | None, ends: Any, low: float, high: float) -> dict[str, float] | None:
+    if value is None:
+        return None
+    left, right = (_place(end, low, high) for end in ends or (value, value))
+    return {"at": _place(value, low, high), "left": left, "width": round(right - left, 2)}
+
+
+def axis(sweep: Sweep, name: str) -> tuple[float, float]:
+    """The range over which every run's scores for a metric are drawn."""
+    metrics = [run.metric(name) for run in sweep if name in run.metrics]
+    bounds = [metric.bounded() or metric.definition.limits for metric in metrics]
+    if all(ends and math.isfinite(ends[1]) for ends in bounds):
+        return min(ends[0] for ends in bounds if ends), max(ends[1] for ends in bounds if ends)
+    seen = np.concatenate([[0.0], *(np.append(m.values, m.value or 0.0) for m in metrics)])
+    return float(np.nanmin(seen)), float(np.nanmax(seen))
+
+
+def estimate(run: Run, name: str, ends: tuple[float, float]) -> dict[str, float] | None:
+    return _bar(*wording.figure(run, name), *ends)
+
+
+def histogram(run: Run, name: str, ends: tuple[float, float]) -> list[dict[str, Any]]:
+    values = run.metric(name).values
+    if not len(values := values[~np.isnan(values)]):
+        return []
+    counts, edges = np.histogram(values, _BINS, ends)
+    return [
+        {
+            "height": max(4, round(100 * count / counts.max())) if count else 0,
+            "title": f"{wording.interval(list(edges[n : n + 2]))}: {wording.plural(count, 'row')}",
+        }
+        for n, count in enumerate(counts.tolist())
+    ]
+
+
+def difference(sweep: Sweep, comparison: dict[str, Any]) -> dict[str, float] | None:
+    """On an axis with zero in the middle, which all metrics that lie in 0..1 share."""
+
+    def scale(name: str) -> Any:
+        return sweep[0].metric(name).bounded() == (0, 1) or name
+
+    alike = [
+        each for each in sweep.comparisons if scale(each["metric"]) == scale(comparison["metric"])
+    ]
+    ends = [end for each in alike for end in each["ci"] or [each["difference"] or 0]]
+    reach = 1.05 * max(map(abs, ends))
+    return _bar(comparison["difference"], comparison["ci"], -reach, reach)
+
+
+def tradeoff(sweep: Sweep) -> dict[str, Any] | None:
+    """Quality against the target's cost, or against its latency where the cost is unknown."""
+    shared = [name for name in sweep[0].metrics if all(name in run.metrics for run in sweep)]
+    stages = [run.summary["stages"].get("target", {}) for run in sweep]
+    if len(sweep) < 2 or not all(stages):
+        return None
+    if all(s["cost"] is not None for s in stages) and any(s["cost"] for s in stages):
+        lines = (run.summary["rows"] * run.n_trials for run in sweep)
+        xs = [1000 * stage["cost"] / count for stage, count in zip(stages, lines, strict=True)]
+        title, unit, shown = (
+            "cost",
+            "the target's cost for 1,000 rows",
+            wording.dollars(max(xs) * 1.15),
+        )
+    else:
+        xs = [stage["latency"] or 0.0 for stage in stages]
+        title, unit, shown = "latency", "the target's mean latency", f"{max(xs) * 1.15:.2g} s"
+    plots = []
+    for name in [name for name in shared if sweep[0].metric(name).bounded()][:6]:
+        figures = [wording.figure(run, name) for run in sweep]
+        if ends := [end for value, ci in figures if value is not None for end in ci or [value]]:
+            margin = (max(ends) - min(ends)) * 0.1 or 0.05
+            low, high = min(ends) - margin, max(ends) + margin
+            points = [
+                {"run": number, "x": _place(x, 0, max(xs) * 1.15), "value": wording.number(value)}
+                | bar
+                for number, (x, (value, ci)) in enumerate(zip(xs, figures, strict=True))
+                if (bar := _bar(value, ci, low, high))
+            ]
+            plots.append({"name": name, "points": points, "low": low, "high": high})
+    return {"title": title, "unit": unit, "most": shown, "plots": plots} if plots else None

@@ -1,0 +1,82 @@
+"""A run as one table in a file: the user's columns, and then the scores."""
+
+import csv
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from evalpipe.core.errors import UsageError
+from evalpipe.core.files import published
+from evalpipe.core.table import Table, rows_of
+from evalpipe.core.values import dumps
+from evalpipe.data.frames import frame_batches
+from evalpipe.data.parquet import write_table
+from evalpipe.results.run import Run
+
+_SHEET_ROWS, _SHEET_CHARACTERS = 1_048_575, 32_767
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"\s*[-+]?(\d[\d,]*\.?\d*|\.\d+)?([eE][-+]?\d+)?%?\s*")
+
+
+def export(run: Run, path: Path) -> list[str]:
+    """Write CSV, TSV, xlsx, JSON Lines or Parquet, by the extension. Gives notes for the user."""
+    writers = {".csv": _csv, ".tsv": _csv, ".xlsx": _sheet, ".jsonl": _lines, ".parquet": _parquet}
+    if (suffix := path.suffix.lower()) not in writers:
+        raise UsageError(f"{path} should end in one of: {', '.join(writers)}.")
+    frame = run.to_pandas()
+    kept = {*run.summary["columns"], "output", *(f"{name}_score" for name in run.metrics)}
+    frame = frame[[name for name in frame.columns if name in kept or frame[name].notna().any()]]
+    with published(path) as draft:
+        return writers[suffix](Table(frame_batches(frame)), draft, suffix) or []
+
+
+def _cells(table: Table) -> Iterator[list[Any]]:
+    """The header and the rows. A list or a dict is JSON, and so is read back as it was."""
+    yield list(table.columns)
+    for batch in table.batches():
+        for row in zip(*batch.values(), strict=True):
+            yield [dumps(cell).decode() if isinstance(cell, list | dict) else cell for cell in row]
+
+
+def _csv(table: Table, path: Path, suffix: str) -> None:
+    def inert(cell: Any) -> Any:
+        is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
+        return f"'{cell}" if is_formula else cell
+
+    with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark
+        writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",")
+        writer.writerows(map(inert, cells) for cells in _cells(table))
+
+
+def _sheet(table: Table, path: Path, _: str) -> list[str]:
+    import xlsxwriter
+
+    if len(table) > _SHEET_ROWS:
+        raise UsageError(
+            f"A sheet holds {_SHEET_ROWS:,} rows, and there are {len(table):,}. Use .csv."
+        )
+    cut = 0
+    with xlsxwriter.Workbook(path, {"constant_memory": True}) as book:
+        sheet, bold = book.add_worksheet("results"), book.add_format({"bold": True})
+        sheet.freeze_panes(1, 0)
+        sheet.set_column(0, len(table.columns) - 1, 22)
+        for row, cells in enumerate(_cells(table)):
+            for column, cell in enumerate(cells):
+                if isinstance(cell, str) or (isinstance(cell, int) and abs(cell) >= 10**15):
+                    cut += len(text := str(cell)) > _SHEET_CHARACTERS
+                    sheet.write_string(row, column, text[:_SHEET_CHARACTERS], None if row else bold)
+                elif cell is not None:
+                    sheet.write(row, column, cell)
+    told = f"{cut} cells were cut to the {_SHEET_CHARACTERS:,} characters that a sheet holds"
+    return [f"{told}; the other formats keep them whole"] if cut else []
+
+
+def _lines(table: Table, path: Path, _: str) -> None:
+    with path.open("wb") as file:
+        for batch in table.batches():
+            file.writelines(dumps(row) + b"\n" for row in rows_of(batch))
+
+
+def _parquet(table: Table, path: Path, _: str) -> None:
+    write_table(path, table)

@@ -1,0 +1,75 @@
+"""Progress on stderr: a live line for each stage, or plain lines when that is not a terminal."""
+
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any, Self
+
+from evalpipe.report import wording
+
+_PLAIN_SECONDS = 10
+
+
+class Progress:
+    """It only reads the stages' tallies, from its own thread, and so costs the run nothing."""
+
+    def __init__(self, is_shown: bool) -> None:
+        self.is_shown = is_shown
+        self._label, self._began = "", time.monotonic()
+        self._tallies: Mapping[str, Any] = {}
+        self._done = threading.Event()
+        self._live: Any = None
+
+    def watch(self, label: str, tallies: Mapping[str, Any]) -> None:
+        if tallies != self._tallies:
+            self._label, self._tallies, self._began = label, tallies, time.monotonic()
+
+    def __enter__(self) -> Self:
+        if self.is_shown and sys.stderr.isatty():
+            from rich.console import Console
+            from rich.live import Live
+
+            options: dict[str, Any] = {"transient": True, "refresh_per_second": 6}
+            self._live = Live(console=Console(stderr=True), get_renderable=self._bars, **options)
+            self._live.start()
+        elif self.is_shown:
+            threading.Thread(target=self._print_lines, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        if self._live:
+            self._live.stop()
+
+    def _facts(self, tally: Any) -> list[str]:
+        """The count, the rate, errors, spend and time left."""
+        rate = tally.computed / max(time.monotonic() - self._began, 1e-3)
+        left = tally.total - tally.done
+        return [
+            f"{tally.done:,}/{tally.total:,}",
+            f"{rate:,.{0 if rate >= 10 else 1}f}/s" if rate else "",
+            wording.plural(tally.errors, "error") if tally.errors else "",
+            wording.dollars(tally.spent.cost) if tally.spent.cost else "",
+            f"{wording.duration(left / rate)} left" if rate and left else "",
+        ]
+
+    def _bars(self) -> Any:
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
+        grid = Table.grid(padding=(0, 1))
+        grid.title, grid.title_justify = Text(wording.printable(self._label)) or None, "left"
+        for name, tally in self._tallies.items():
+            styles = ("", "dim", "red", "", "dim")
+            facts = map(Text, self._facts(tally), styles)
+            grid.add_row(Text(name[:18]), ProgressBar(tally.total, tally.done, 14), *facts)
+        return grid
+
+    def _print_lines(self) -> None:
+        while not self._done.wait(_PLAIN_SECONDS):
+            for name, tally in self._tallies.items():
+                if tally.done < tally.total:
+                    line = " ".join(filter(None, [self._label, f"{name}:", *self._facts(tally)]))
+                    print(wording.printable(line), file=sys.stderr, flush=True)

@@ -1,0 +1,132 @@
+"""How figures are put into words, the same in the terminal, in Markdown and on the page."""
+
+import re
+from typing import Any
+
+from evalpipe.results.run import Run
+from evalpipe.results.summary import headline
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
+
+
+def printable(text: object) -> str:
+    """Without the characters that would drive a terminal, or that XML forbids."""
+    return _CONTROLS.sub("\ufffd", str(text))
+
+
+def number(value: float | None, signed: bool = False) -> str:
+    if value is None:
+        return "–"
+    size, sign = abs(value), "+" * signed
+    if size >= 1000:
+        return f"{value:{sign},.0f}"
+    if 1e-12 < size < 0.001:
+        return f"{value:{sign}.2g}"
+    return f"{value + 0.0:{sign}z.{1 if size >= 100 else 2 if size >= 10 else 3}f}"
+
+
+def interval(ends: Any, signed: bool = False) -> str:
+    return f"{number(ends[0], signed)} to {number(ends[1], signed)}" if ends else ""
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return "unknown"
+    return (
+        "$0" if not amount else f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.6f}".rstrip("0")
+    )
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.{1 if seconds < 10 else 0}f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def p_value(p: float | None) -> str:
+    return "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def counts(figures: dict[str, Any]) -> str:
+    """Such as "2 of 4 scored, 2 errors"."""
+    scored, skipped, errors = (figures[key] for key in ("scored", "skipped", "errors"))
+    parts = [f"{scored:,} of {scored + skipped + errors:,} scored"]
+    parts += [f"{skipped:,} skipped"] * bool(skipped) + [plural(errors, "error")] * bool(errors)
+    return ", ".join(parts)
+
+
+def figure(run: Run, name: str, figures: dict[str, Any] | None = None) -> tuple[float | None, Any]:
+    """The number that a metric goes by, and its interval."""
+    aggregate = run.summary["definitions"][name]["aggregate"]
+    return headline(figures or run.summary["metrics"][name], aggregate)
+
+
+def title(run: Run, name: str) -> str:
+    """A metric's name, with its figure if that is not the mean, and an arrow if lower is better."""
+    definition = run.summary["definitions"][name]
+    is_plain = definition["aggregate"] == "mean" or definition["scope"] == "dataset"
+    arrow = " ↓" * (definition["direction"] == "minimize")
+    return f"{name}{'' if is_plain else ' ' + definition['aggregate']}{arrow}"
+
+
+def details(run: Run, name: str) -> str:
+    """What else there is to say of a metric: its other aggregates, labels and flaky rows."""
+    figures, first = run.summary["metrics"][name], run.summary["definitions"][name]["aggregate"]
+    others = {
+        k: v for k, v in figures.items() if isinstance(v, float) and k not in (first, "value")
+    }
+    parts = [f"{key} {number(value)}" for key, value in others.items()]
+    parts += [f"{label} {count:,}" for label, count in list(figures.get("labels", {}).items())[:4]]
+    if flaky := figures.get("flaky"):
+        ids = ", ".join(figures["flaky_rows"][:3]) + ", …" * (flaky > 3)
+        parts.append(f"{plural(flaky, 'flaky row')} ({ids})")
+    return " · ".join(parts)
+
+
+def size(run: Run) -> str:
+    trials = f" × {run.n_trials} trials" * (run.n_trials > 1)
+    return plural(run.summary["rows"], "row") + trials
+
+
+def money(run: Run) -> str:
+    """What the command spent and, if that differs, what the results cost in all."""
+    summary = run.summary
+    if not summary["tokens"] and summary["cost"] == 0:
+        return ""
+    if summary["cost"] is None:
+        return f"{summary['tokens']:,} tokens, cost unknown"
+    spent, cost = dollars(summary["spent"]), dollars(summary["cost"])
+    return f"spent {spent}" if spent == cost else f"spent now {spent}, cost of these results {cost}"
+
+
+def early_stop(run: Run) -> str:
+    summary = run.summary
+    if not summary.get("stopped_early"):
+        return ""
+    rows = f"{summary['rows']:,} of {summary['rows_in_dataset']:,} rows"
+    saved = plural(summary["calls_saved"], "call")
+    return f"Stopped early: decided after {rows}, which saved {saved}."
+
+
+def remarks(comparison: dict[str, Any]) -> list[str]:
+    """What a reader of a verdict should also know."""
+    found = list(comparison["notes"])
+    if comparison["unpaired"]:
+        found.append(f"{plural(comparison['unpaired'], 'row')} did not pair")
+    return found
+
+
+def verdict(comparison: dict[str, Any]) -> str:
+    if needed := comparison.get("rows_needed"):
+        return f"inconclusive (needs ~{needed:,} rows)"
+    is_same = comparison.get("rows_better") == comparison.get("rows_worse") == 0
+    return (
+        "inconclusive (no row differs)"
+        if is_same and comparison["paired"]
+        else comparison["verdict"]
+    )

@@ -1,0 +1,1 @@
+"""Run folders, aggregation, comparison, gates and calibration."""

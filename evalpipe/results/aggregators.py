@@ -1,0 +1,110 @@
+"""Reducers, which make one score of a row's trials, and aggregators, which make one of all rows."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from evalpipe.core.errors import UsageError, suggest
+from evalpipe.core.evaluator import Evaluator, Statistic
+from evalpipe.core.score import Direction
+from evalpipe.results.stats.intervals import Values
+
+_REDUCERS: dict[str, Callable[..., Any]] = {
+    "mean": np.nanmean,
+    "median": np.nanmedian,
+    "min": np.nanmin,
+    "max": np.nanmax,
+}
+_AGGREGATORS: dict[str, Callable[[Values], Any]] = {
+    "mean": np.mean,
+    "min": np.min,
+    "max": np.max,
+    "sum": np.sum,
+    "std": lambda values: np.std(values, ddof=1) if len(values) > 1 else 0.0,
+}
+_OF_K = re.compile(r"(pass|all)@(k|[1-9]\d*)")
+
+
+class StatisticFailed(Exception):
+    """A user's reducer or aggregator raised, or returned no finite number."""
+
+
+def name_of(statistic: Statistic) -> str:
+    return statistic if isinstance(statistic, str) else getattr(statistic, "__name__", "custom")
+
+
+def quantile_of(name: str) -> float | None:
+    """The share that `median` or a name such as `p10` stands for."""
+    match = re.fullmatch(r"p(\d\d?(\.\d+)?)", name)
+    return 0.5 if name == "median" else float(match[1]) / 100 if match else None
+
+
+def check_statistics(evaluator: Evaluator, n_trials: int) -> None:
+    """Raise for an unknown reducer or aggregator."""
+    for name in evaluator.aggregate:
+        if isinstance(name, str) and name not in _AGGREGATORS and quantile_of(name) is None:
+            hint = suggest(name, [*_AGGREGATORS, "median", "p10", "p90"])
+            raise UsageError(f'has the unknown aggregate "{name}".{hint}', ("aggregate",))
+    name = evaluator.reduce
+    if isinstance(name, str) and name not in (*_REDUCERS, "majority"):
+        if not (match := _OF_K.fullmatch(name)):
+            hint = suggest(name, [*_REDUCERS, "majority", "pass@k", "all@k"])
+            raise UsageError(f'has the unknown reducer "{name}".{hint}', ("reduce",))
+        if match[2] != "k" and int(match[2]) > n_trials:
+            raise UsageError(f"reduces by {name}, but n_trials is {n_trials}.", ("reduce",))
+
+
+def aggregate(values: Values, statistic: Statistic) -> float:
+    """One number for the scores of all rows."""
+    if not isinstance(statistic, str):
+        return _call(statistic, values)
+    if (share := quantile_of(statistic)) is not None:
+        return float(np.quantile(values, share))
+    return float(_AGGREGATORS[statistic](values))
+
+
+def reduce(scores: Values, statistic: Statistic, direction: Direction) -> Values:
+    """One score per row of a (rows, trials) matrix. NaN is a trial, or a row, with no score."""
+    if scores.shape[1] == 1 and isinstance(statistic, str):
+        return scores[:, 0].copy()
+    reduced, some = np.full(len(scores), np.nan), ~np.isnan(scores).all(axis=1)
+    rows = scores[some]
+    if not len(rows):
+        return reduced
+    if not isinstance(statistic, str):
+        reduced[some] = [_call(statistic, row[~np.isnan(row)]) for row in rows]
+    elif match := _OF_K.fullmatch(statistic):
+        sign, k = (1 if match[1] == "pass" else -1), int(match[2].replace("k", str(rows.shape[1])))
+        reduced[some] = sign * _best_of(sign * rows, k) + 0.0
+    elif statistic == "majority":
+        sign = 1 if direction == "maximize" else -1
+        ordered = np.sort(sign * rows, axis=1)  # the worse score comes first, and so wins a tie
+        votes = np.stack([(ordered == column[:, None]).sum(1) for column in ordered.T], axis=1)
+        reduced[some] = sign * ordered[np.arange(len(rows)), votes.argmax(axis=1)] + 0.0
+    else:
+        reduced[some] = _REDUCERS[statistic](rows, axis=1)
+    return reduced
+
+
+def _best_of(rows: Values, k: int) -> Values:
+    """The expected highest of k trials. On 0 and 1 this is the unbiased estimator of pass@k."""
+    ordered, counts = np.sort(rows, axis=1), (~np.isnan(rows)).sum(axis=1)
+    best = np.empty(len(rows))
+    for count in np.unique(counts).tolist():
+        drawn = min(k, count)
+        chances = [math.comb(rank, drawn - 1) / math.comb(count, drawn) for rank in range(count)]
+        best[counts == count] = np.round(ordered[counts == count, :count] @ chances, 12)
+    return best
+
+
+def _call(fn: Callable[[list[float]], float], values: Values) -> float:
+    try:
+        result = float(fn(values.tolist()))
+    except Exception as error:
+        raise StatisticFailed(f"{name_of(fn)} failed: {type(error).__name__}: {error}") from error
+    if not math.isfinite(result):
+        raise StatisticFailed(f"{name_of(fn)} returned {result}")
+    return result

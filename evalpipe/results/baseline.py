@@ -1,0 +1,94 @@
+"""A baseline: one run's row scores, in a small file to commit. It holds no text of any row."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evalpipe.core.errors import UsageError
+from evalpipe.core.files import published
+from evalpipe.core.values import dumps, loads
+from evalpipe.results.metric import OK, SKIPPED, Definition, Metric
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """`by_id` says whether the keys are the rows' ids or hashes of their content."""
+
+    keys: Sequence[str]
+    by_id: bool
+    metrics: Mapping[str, Metric]
+
+    def write(self, path: Path) -> None:
+        """One row a line, in the order of their keys, so that a diff shows which rows changed."""
+        described = [
+            f"    {_json(name)}: {_json(_described(metric))}"
+            for name, metric in self.metrics.items()
+        ]
+        columns = [_cells(metric) for metric in self.metrics.values()]
+        lines = sorted(
+            f"    {_json(key)}: {_json(cells)}"
+            for key, *cells in zip(self.keys, *columns, strict=True)
+        )
+        parts = [
+            f'{{\n  "format": {FORMAT},\n  "by_id": {_json(self.by_id)},\n  "metrics": {{',
+            ",\n".join(described),
+            '  },\n  "rows": {',
+            ",\n".join(lines),
+            "  }\n}\n",
+        ]
+        with published(path) as draft:
+            draft.write_text("\n".join(parts), encoding="utf-8", newline="\n")
+
+    @classmethod
+    def read(cls, path: Path) -> "Baseline":
+        try:
+            stored = loads(path.read_text(encoding="utf-8-sig"))
+            if stored["format"] > FORMAT:
+                raise UsageError(f"{path} was written by a newer evalpipe. Upgrade to read it.")
+            rows = list(stored["rows"].values())
+            metrics = {
+                name: _metric(name, described, [row[number] for row in rows])
+                for number, (name, described) in enumerate(stored["metrics"].items())
+            }
+            return cls(list(stored["rows"]), stored["by_id"], metrics)
+        except UsageError:
+            raise
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise UsageError(
+                f"{path} can't be read as a baseline ({error}). "
+                f"Write it with: evalpipe baseline RUN {path}"
+            ) from None
+
+
+def _json(value: Any) -> str:
+    return dumps(value).decode()
+
+
+def _described(metric: Metric) -> dict[str, Any]:
+    facts = dataclasses.asdict(metric.definition) | {"value": metric.value}
+    return {name: fact for name, fact in facts.items() if fact not in (None, ())}
+
+
+def _cells(metric: Metric) -> list[Any]:
+    cells = metric.values if metric.statistics is None else metric.statistics
+    return [cell if has else None for cell, has in zip(cells.tolist(), metric.scored, strict=True)]
+
+
+def _metric(name: str, described: dict[str, Any], cells: list[Any]) -> Metric:
+    value = described.pop("value", None)
+    definition, statistics = Definition(**described), None
+    has = np.array(
+        [cell is not None or (value is not None and not definition.corpus) for cell in cells]
+    )
+    if definition.corpus and has.any():
+        blank = [0] * len(cells[has.argmax()])
+        statistics, cells = np.array([cell or blank for cell in cells]), [None] * len(cells)
+    values = np.array(cells, np.float64)
+    status = np.where(has, OK, SKIPPED).astype(np.int8)[:, None]
+    return Metric(name, definition, values[:, None], status, values, None, statistics, value)

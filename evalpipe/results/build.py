@@ -1,0 +1,183 @@
+"""Makes a Run of a Record: aggregates it, judges its gates, and writes its files."""
+
+import dataclasses
+import io
+import re
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import yaml
+
+from evalpipe import __version__
+from evalpipe.core import arrow
+from evalpipe.core.columns import TARGET_COLUMNS
+from evalpipe.core.errors import UsageError
+from evalpipe.core.files import published
+from evalpipe.core.score import NOT_RUN, TARGET_FAILED, listed
+from evalpipe.core.secrets import scrubbed
+from evalpipe.core.values import dumps
+from evalpipe.data.parquet import Stored, without_secrets, write_arrow, write_table
+from evalpipe.results import gates, scoring, summary
+from evalpipe.results.baseline import Baseline
+from evalpipe.results.metric import ERROR, Metric
+from evalpipe.results.pairing import Pairs
+from evalpipe.results.record import Record, Scored
+from evalpipe.results.run import FORMAT, Run
+
+_NAMED_FLAKY = 100
+_MOST_CAUSES = 20
+
+
+def build_run(record: Record, run_id: str, folder: Path | None) -> Run:
+    """Write the run into `folder`, or with none keep it in memory. summary.json comes last."""
+    problems: list[str] = []
+    found = [
+        (scored, part, metric)
+        for scored in record.scored
+        for part, metric in scoring.metrics_of(scored, record.n_trials, problems)
+    ]
+    metrics = _by_name([metric for _, _, metric in found])
+    ids = record.rows.column("row_id")[:: record.n_trials]
+    id_array = arrow.texts(scrubbed(ids))
+    lines = chain.from_iterable(scoring.score_lines(*each, id_array) for each in found)
+    files = {
+        "rows": _store(folder, "rows", lambda to: write_table(to, without_secrets(record.rows))),
+        "scores": _store(folder, "scores", lambda to: write_arrow(to, lines, scoring.SCHEMA, {})),
+    }
+    counted = [metric for metric in metrics.values() if metric.statistics is not None]
+    if corpora := {metric.definition.evaluator: metric.statistics for metric in counted}:
+        files["statistics"] = _store(folder, "statistics", lambda to: _write_matrices(to, corpora))
+    facts = _summary(record, metrics, ids, problems)
+    path = folder and str(folder)
+    run = Run(scrubbed({"format": FORMAT, "id": run_id, "path": path} | facts), files, metrics)
+    run.summary["gates"] = _gates(record, run, metrics)
+    if folder:
+        spec = yaml.safe_dump(scrubbed(record.spec), sort_keys=False, allow_unicode=True)
+        (folder / "spec.yaml").write_text(spec, encoding="utf-8")
+    return run
+
+
+def write_summary(run: Run) -> None:
+    """Its presence is what makes a folder a run."""
+    if run.path:
+        with published(run.path / "summary.json") as draft:
+            draft.write_bytes(msgspec.json.format(dumps(run.summary)) + b"\n")
+
+
+def _by_name(metrics: list[Metric]) -> dict[str, Metric]:
+    named: dict[str, Metric] = {}
+    for metric in metrics:
+        if other := named.get(metric.name):
+            both = f'"{other.definition.evaluator}" and "{metric.definition.evaluator}"'
+            raise UsageError(
+                f'The evaluators {both} both give a metric "{metric.name}". Rename one.'
+            )
+        named[metric.name] = metric
+    return named
+
+
+def _store(folder: Path | None, name: str, write: Callable[[Any], None]) -> Stored:
+    if folder is None:
+        write(buffer := io.BytesIO())
+        return buffer.getvalue()
+    folder.mkdir(parents=True, exist_ok=True)
+    write(path := folder / f"{name}.parquet")
+    return path
+
+
+def _write_matrices(sink: Any, matrices: Mapping[str, Any]) -> None:
+    columns = {
+        name: pa.FixedSizeListArray.from_arrays(arrow.numbers(matrix.ravel()), matrix.shape[1])
+        for name, matrix in matrices.items()
+    }
+    part = pa.record_batch(list(columns.values()), names=list(columns))
+    write_arrow(sink, [part], part.schema, {})
+
+
+def _summary(
+    record: Record, metrics: dict[str, Metric], ids: list[str], problems: list[str]
+) -> dict[str, Any]:
+    figures = {name: summary.figures(metric, problems) for name, metric in metrics.items()}
+    for name, metric in metrics.items() if record.n_trials > 1 else ():
+        flips = np.flatnonzero(metric.flips())
+        figures[name] |= {"flaky": len(flips), "flaky_rows": [ids[n] for n in flips[:_NAMED_FLAKY]]}
+    slices = {
+        column: summary.slice_figures(
+            list(metrics.values()), column, record.rows.column(column)[:: record.n_trials], problems
+        )
+        for column in record.group_by
+    }
+    failed = np.zeros(len(record.rows), bool)
+    for metric in metrics.values():
+        failed |= metric.status.ravel() == ERROR
+    target_errors = record.rows.column("target_error") if not metrics else ()
+    failed[[line for line, error in enumerate(target_errors) if error]] = True
+    rate, incomplete = float(failed.mean()), record.stopped or next(iter(problems), None)
+    if not incomplete and rate > record.max_error_rate + 1e-12:
+        unit = "trials" if record.n_trials > 1 else "rows"
+        incomplete = (
+            f"{failed.sum()} of {len(failed)} {unit} have errors, "
+            f"and execution.max_error_rate is {record.max_error_rate:g}"
+        )
+    made = ("row_id", "trial", *(TARGET_COLUMNS if record.has_target else ()))
+    return {
+        "name": record.name,
+        "evalpipe": __version__,
+        "overrides": {},
+        "rows": len(ids),
+        "n_trials": record.n_trials,
+        "metrics": figures,
+        "slices": slices,
+        "gates": [],
+        "incomplete": incomplete,
+        "error_rate": rate,
+        "errors": _causes(record, ids) if failed.any() else [],
+        **record.facts,
+        "definitions": {name: dataclasses.asdict(m.definition) for name, m in metrics.items()},
+        "columns": [name for name in record.rows.columns if name not in made],
+        "id_column": record.id_column,
+        "fields": dict(record.fields),
+    }
+
+
+def _causes(record: Record, ids: list[str]) -> list[dict[str, Any]]:
+    """Errors by stage and cause, the commonest first, each with one example."""
+    causes: dict[tuple[str, str], dict[str, Any]] = {}
+
+    def count(stage: str, line: int, error: str) -> None:
+        if not error.startswith((TARGET_FAILED, NOT_RUN)):
+            cause = re.sub(r"(?<!HTTP )\b\d[\d.]*|'.*'|\".*\"", "_", error[:300].partition("\n")[0])
+            example = {"stage": stage, "count": 0, "row_id": ids[line // record.n_trials]}
+            causes.setdefault((stage, cause[:60]), example | {"error": error[:2000]})["count"] += 1
+
+    for line, error in enumerate(record.rows.column("target_error") if record.has_target else ()):
+        if error:
+            count("target", line, error)
+    for scored in record.scored:
+        for line, error in _errors(scored):
+            count(scored.evaluator.name, line, error)
+    return sorted(causes.values(), key=lambda cause: -cause["count"])[:_MOST_CAUSES]
+
+
+def _errors(scored: Scored) -> Iterator[tuple[int, str]]:
+    cells = (cell for batch in scored.lines.batches(["marks"]) for cell in batch["marks"])
+    for line, marks in enumerate(cells):
+        if error := next((mark["error"] for mark in listed(marks) if "error" in mark), None):
+            yield line, error
+
+
+def _gates(record: Record, run: Run, metrics: dict[str, Metric]) -> list[dict[str, Any]]:
+    baseline: Baseline | None = record.baseline
+    pairs = Pairs.of(baseline.keys, run.keys(baseline.by_id)) if baseline else None
+    tolerated = not record.stopped and run.summary["error_rate"] <= record.max_error_rate + 1e-12
+    outcomes = []
+    for name, gate in record.gates.items():
+        base = baseline.metrics.get(name) if baseline else None
+        reference = gates.Reference(base, pairs) if base and pairs is not None else None
+        outcomes.append(gates.judge(name, gate, metrics.get(name), tolerated, reference))
+    return list(scrubbed(outcomes))

@@ -1,0 +1,54 @@
+"""Whether the rows so far settle every gate and comparison, for --until-decided."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from evalpipe.results.gates import Gate, with_errors_as
+from evalpipe.results.metric import Metric
+from evalpipe.results.pairing import Pairs
+from evalpipe.results.stats.intervals import ALPHA
+from evalpipe.results.stats.sequential import p_value
+
+
+def gate_is_settled(gate: Gate, metric: Metric | None, base: np.ndarray | None) -> bool:
+    """Whether more rows could hardly change it. `base` has the baseline's score for each row."""
+    if metric is None or not (bounds := metric.bounded()):
+        return False
+    if metric.scored.mean() < gate.min_scored:
+        return False
+    outcomes = []
+    for side, limit in enumerate((gate.min, gate.max)):
+        if limit is not None:
+            values = with_errors_as(metric, side).values
+            outcomes.append(_side(values, bounds, limit) * (1 - 2 * side))
+    if gate.max_drop is not None and base is not None:
+        sign, span = metric.definition.sign, bounds[1] - bounds[0]
+        gains = (with_errors_as(metric, sign < 0).values - base[: len(metric.values)]) * sign
+        enough = np.mean(~np.isnan(gains)) >= gate.min_scored
+        outcomes.append(_side(gains, (-span, span), -gate.max_drop) if enough else 0)
+    return bool(outcomes) and (min(outcomes) == -1 or min(outcomes) == 1)
+
+
+def comparisons_are_settled(runs: Sequence[Mapping[str, Metric]], pairs: Sequence[Pairs]) -> bool:
+    """Whether each candidate differs from the first run in every metric in which any row does."""
+    for candidate, own in zip(runs[1:], pairs[1:], strict=True):
+        sides = []
+        for name in candidate.keys() & runs[0].keys():
+            base, metric = runs[0][name], candidate[name]
+            if base.bounded() and (bounds := metric.bounded()):
+                changes = np.round(metric.values[own.candidate] - base.values[own.base], 12)
+                span = bounds[1] - bounds[0]
+                if np.nan_to_num(changes).any():
+                    sides.append(_side(changes, (-span, span), 0.0, ALPHA / (len(runs) - 1)))
+        if not sides or not all(sides):
+            return False
+    return True
+
+
+def _side(values: np.ndarray, ends: tuple[float, float], mean: float, alpha: float = ALPHA) -> int:
+    """1 or -1 once the true mean is shown to be above or below `mean`, and until then 0."""
+    values = values[~np.isnan(values)]
+    if not len(values) or p_value(values, ends, mean) >= alpha:
+        return 0
+    return int(np.sign(values.mean() - mean))

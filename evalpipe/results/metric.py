@@ -1,0 +1,110 @@
+"""One metric's scores over the rows and trials of a run, as arrays."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evalpipe.core.evaluator import Statistic
+from evalpipe.core.score import Direction
+from evalpipe.evaluators.registry import make_builtin
+from evalpipe.results.stats.intervals import Interval, Values, edges
+
+STATUSES = ("ok", "skipped", "error")
+OK, SKIPPED, ERROR = range(3)
+
+
+@dataclass(frozen=True)
+class Definition:
+    """What a metric is. It is stored with a run and with a baseline."""
+
+    evaluator: str
+    identity: str
+    direction: Direction = "maximize"
+    kind: str = "code"
+    scope: str = "row"
+    aggregate: str = "mean"
+    """The first one, which gates and comparisons go by."""
+    bounds: tuple[float, float | None] | None = None
+    judges: tuple[str, ...] = ()
+    corpus: dict[str, Any] | None = None
+    """For a built-in of the whole dataset: its `builtin`, its `settings` and which `score`."""
+
+    @property
+    def limits(self) -> Interval | None:
+        """The bounds, with infinity where JSON has null."""
+        if not self.bounds:
+            return None
+        return self.bounds[0], math.inf if self.bounds[1] is None else self.bounds[1]
+
+    @property
+    def sign(self) -> int:
+        """What makes a higher value the better one."""
+        return 1 if self.direction == "maximize" else -1
+
+    def value_of(self) -> Callable[[Any], Any]:
+        """The function from summed statistics to this metric's value."""
+        assert self.corpus
+        combine = make_builtin(self.corpus["builtin"], self.corpus["settings"]).combine
+        score = self.corpus["score"]
+        assert combine
+        return lambda totals: combine(totals)[score]
+
+
+@dataclass
+class Metric:
+    """`scores`, `status` and `labels` are shaped (rows, trials). NaN stands for no score.
+
+    `values` has each row's trials reduced to one score. A metric of the whole dataset has none:
+    it has a `value`, and if it is a built-in the `statistics` of each row.
+    """
+
+    name: str
+    definition: Definition
+    scores: Values
+    status: NDArray[np.int8]
+    values: Values
+    labels: NDArray[np.object_] | None = None
+    statistics: NDArray[Any] | None = None
+    value: float | None = None
+    slices: dict[str, dict[str, float]] = field(default_factory=dict)
+    aggregate: tuple[Statistic, ...] = ("mean",)
+    reduce: Statistic = "mean"
+
+    @property
+    def is_whole(self) -> bool:
+        return self.definition.scope == "dataset"
+
+    @property
+    def scored(self) -> NDArray[np.bool_]:
+        """The rows that have a score, or a part in the dataset's."""
+        return np.asarray((self.status == OK).any(1) if self.is_whole else ~np.isnan(self.values))
+
+    def ends(self) -> Interval:
+        """The lowest and highest score to reckon with."""
+        seen = self.scores[~np.isnan(self.scores)]
+        seen = seen if len(seen) else np.array([self.value or 0.0])
+        return edges(seen, self.definition.limits)
+
+    def bounded(self) -> Interval | None:
+        """Its finite bounds: as declared, or 0..1 if nothing was and every score is within that."""
+        limits, seen = self.definition.limits, self.values[~np.isnan(self.values)]
+        low, high = limits or (0.0, 1.0)
+        holds = math.isfinite(high - low) and bool(((seen >= low) & (seen <= high)).all())
+        return (low, high) if holds and not self.is_whole else None
+
+    def flips(self) -> NDArray[np.bool_]:
+        """The rows whose trials differ in label, or in score by half its range."""
+        ok = self.status == OK
+        if self.scores.shape[1] == 1 or self.is_whole:
+            return np.zeros(len(ok), bool)
+        if self.labels is not None:
+            first = self.labels[np.arange(len(ok)), ok.argmax(axis=1)]
+            return np.asarray(((self.labels != first[:, None]) & ok).any(axis=1))
+        if not (bounds := self.bounded()):
+            return np.zeros(len(ok), bool)
+        spread = np.fmax.reduce(self.scores, axis=1) - np.fmin.reduce(self.scores, axis=1)
+        return np.asarray(spread >= (bounds[1] - bounds[0]) / 2)

@@ -1,0 +1,61 @@
+"""Pairs the rows of two runs, and measures a metric's difference on the pairs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evalpipe.results.aggregators import quantile_of
+from evalpipe.results.metric import Metric
+from evalpipe.results.stats import paired, sequential
+from evalpipe.results.stats.paired import Difference
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The positions of the same rows in the base and in the candidate, in the latter's order."""
+
+    base: NDArray[np.intp]
+    candidate: NDArray[np.intp]
+
+    @classmethod
+    def of(cls, base: Sequence[str], candidate: Sequence[str]) -> "Pairs":
+        places = {key: index for index, key in enumerate(base)}
+        found = np.array([places.get(key, -1) for key in candidate], np.intp)
+        return cls(found[found >= 0], np.flatnonzero(found >= 0))
+
+    def __len__(self) -> int:
+        return len(self.base)
+
+    def scored(self, base: Metric, candidate: Metric) -> "Pairs":
+        """Those that have a score on both sides."""
+        both = base.scored[self.base] & candidate.scored[self.candidate]
+        return Pairs(self.base[both], self.candidate[both])
+
+
+def difference(
+    base: Metric, candidate: Metric, pairs: Pairs, alpha: float, looked: bool = False
+) -> tuple[str, Difference] | None:
+    """Which figure was compared, and how it differs on pairs that both sides scored.
+
+    `looked` says that the rows were watched as they came, to stop early. None means that there is
+    nothing to test: no pairs, or a user's function of the whole dataset.
+    """
+    if not len(pairs):
+        return None
+    if base.is_whole or candidate.is_whole:
+        if base.statistics is None or candidate.statistics is None:
+            return None
+        statistics = (base.statistics[pairs.base], candidate.statistics[pairs.candidate])
+        values_of = (base.definition.value_of(), candidate.definition.value_of())
+        return "value", paired.corpus_difference(statistics, values_of, alpha)
+    before, after = base.values[pairs.base], candidate.values[pairs.candidate]
+    figure = candidate.definition.aggregate
+    if (share := quantile_of(figure)) is not None:
+        return figure, paired.quantile_difference(before, after, share, alpha)
+    changes = np.round(after - before, 12)
+    if looked and base.bounded() and (bounds := candidate.bounded()):
+        return "mean", sequential.sequential_difference(changes, bounds[1] - bounds[0], alpha)
+    low, high = candidate.ends()
+    return "mean", paired.mean_difference(changes, high - low, alpha)

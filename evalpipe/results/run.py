@@ -1,0 +1,214 @@
+"""A finished run, stored or not. `evalpipe.Run`."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from evalpipe.core import arrow
+from evalpipe.core.columns import TARGET_COLUMNS
+from evalpipe.core.errors import UsageError, suggest
+from evalpipe.core.table import Batch, Table
+from evalpipe.data.frames import to_frame
+from evalpipe.data.parquet import ParquetReader, Stored
+from evalpipe.data.selection import row_keys
+from evalpipe.results.baseline import Baseline
+from evalpipe.results.metric import STATUSES, Definition, Metric
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT = 1
+DETAILS = ("score", "label", "explanation", "status", "error", "duration")
+
+
+class Run:
+    """`summary` is what `evalpipe run --json` prints for the run. `path` is None if not saved."""
+
+    def __init__(
+        self,
+        summary: dict[str, Any],
+        files: dict[str, Stored],
+        metrics: dict[str, Metric] | None = None,
+    ) -> None:
+        self.summary, self.files = summary, files
+        self.id: str = summary["id"]
+        self.name: str = summary["name"]
+        self.n_trials: int = summary["n_trials"]
+        self.path = Path(summary["path"]) if summary["path"] else None
+        self.frame: pd.DataFrame | None = None
+        """The DataFrame that was evaluated, for `to_pandas` to keep its index and types."""
+        self._metrics = metrics or {}
+
+    def __repr__(self) -> str:
+        return f"<Run {self.name} {self.id}: {self.summary['rows']} rows>"
+
+    def _repr_html_(self) -> str:
+        """In a notebook, it shows as the table of its metrics."""
+        import pandas as pd
+
+        kept = ("mean", "value", "ci", "scored", "skipped", "errors")
+        rows = {name: {k: own[k] for k in kept if k in own} for name, own in self.metrics.items()}
+        table = pd.DataFrame.from_dict(rows, orient="index")
+        gates = {
+            gate["metric"]: "passed" if gate["passed"] else "FAILED"
+            for gate in self.summary["gates"]
+        }
+        with pd.option_context("display.precision", 3):
+            return (table.assign(gate=pd.Series(gates)) if gates else table).to_html(na_rep="")
+
+    @property
+    def metrics(self) -> dict[str, dict[str, Any]]:
+        """Each metric's figures: mean, ci, scored, skipped, errors and so on."""
+        return dict(self.summary["metrics"])
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether it ran to the end, with no more errors than it tolerates."""
+        return not self.summary["incomplete"]
+
+    @property
+    def passed(self) -> bool:
+        """Whether it is complete and every gate passed."""
+        return self.is_complete and all(gate["passed"] for gate in self.summary["gates"])
+
+    def assert_gates(self) -> None:
+        """Raise AssertionError, with the reasons, unless it passed. For use in a test."""
+        __tracebackhide__ = True
+        gates = [gate for gate in self.summary["gates"] if not gate["passed"]]
+        faults = [f"gate {gate['metric']} failed: {gate['reason']}" for gate in gates]
+        if not self.passed:
+            raise AssertionError("\n".join(filter(None, [self.summary["incomplete"], *faults])))
+        if not self.summary["gates"]:
+            raise AssertionError('there is no gate to check: pass gates={"metric": {"min": ...}}')
+
+    @cached_property
+    def scores(self) -> "pd.DataFrame":
+        """A line for each row, trial and metric."""
+        frame: pd.DataFrame = self.reader("scores").file.read().to_pandas()
+        return frame
+
+    @cached_property
+    def rows(self) -> "pd.DataFrame":
+        """A line for each row and trial: the dataset's columns and the target's."""
+        return to_frame(self.reader("rows").read())
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """Your rows in their order, a line for each trial, with the output and every score.
+
+        A metric adds `<metric>_score`, `_label`, `_explanation`, `_status`, `_error`, `_duration`.
+        """
+        import pandas as pd
+
+        own = self.summary["columns"]
+        columns = [name for name in self.table_columns() if self.frame is None or name not in own]
+        added = to_frame(self.reader("rows").read(columns))
+        size = self.summary["rows"] * self.n_trials
+        parts = [added] if columns else []
+        for number, name in enumerate(self.summary["definitions"]):
+            if self.summary["definitions"][name]["scope"] != "dataset":
+                lines = self.scores.iloc[number * size : (number + 1) * size][list(DETAILS)]
+                parts.append(lines.add_prefix(f"{name}_").reset_index(drop=True))
+        table = pd.concat(parts, axis=1) if parts else pd.DataFrame(index=range(size))
+        if self.frame is None:
+            return table
+        given = self.frame.iloc[np.arange(size) // self.n_trials]
+        clashes = {name: f"data_{name}" for name in given.columns if name in table.columns}
+        clashes |= {"output": "recorded_output"} if "output" in clashes else {}
+        given = given.rename(columns=clashes).reset_index(drop=True)
+        index = self.frame.index.repeat(self.n_trials)
+        return pd.concat([given, table], axis=1).set_axis(index)
+
+    def table_columns(self) -> list[str]:
+        """The columns of rows.parquet that belong in a table for people."""
+        hidden = {"row_id", "trace", "target_started", "target_traceback", "trial"}
+        hidden -= {"trial"} if self.n_trials > 1 else set()
+        columns = [name for name in self.reader("rows").columns if name not in hidden]
+        return sorted(columns, key=lambda name: name not in self.summary["columns"])
+
+    def as_dataset(self) -> Table:
+        """Its rows with their outputs, to store as a dataset: each trial is a row."""
+        kept = [
+            n
+            for n in self.table_columns()
+            if n in ("output", "trace_id") or n not in TARGET_COLUMNS
+        ]
+        id_column = self.summary["id_column"] if self.n_trials > 1 else None
+
+        def distinct(batch: Batch) -> Batch:
+            pairs = zip(batch[id_column], batch["trial"], strict=True) if id_column else ()
+            return batch | {id_column: [f"{i}/{t}" for i, t in pairs]} if id_column else batch
+
+        return Table(map(distinct, self.reader("rows").batches(kept)))
+
+    def as_baseline(self) -> Baseline:
+        """Its row scores, to gate later runs against."""
+        if not self.is_complete or self.summary.get("stopped_early"):
+            reason = self.summary["incomplete"] or "it stopped early"
+            raise UsageError(
+                f"The run {self.id} is unfinished, so it can't be a baseline: {reason}"
+            )
+        metrics = {name: self.metric(name) for name in self.summary["metrics"]}
+        by_id = bool(self.summary["id_column"])
+        return Baseline(self.keys(by_id), by_id, metrics)
+
+    def reader(self, name: str) -> ParquetReader:
+        """rows, scores or statistics."""
+        return ParquetReader(self.files[name])
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """Each row's id."""
+        return self.reader("rows").read(["row_id"])["row_id"][:: self.n_trials]
+
+    def keys(self, by_id: bool) -> list[str]:
+        """What its rows pair by."""
+        rows, id_column = self.reader("rows"), self.summary["id_column"]
+        columns = [name for name in self.summary["columns"] if by_id or name != id_column]
+        return row_keys(rows.batches, columns, id_column if by_id else None, self.n_trials)
+
+    def lines(self, rows: Sequence[int]) -> list[int]:
+        """The positions in rows.parquet of these rows' trials."""
+        return [row * self.n_trials + trial for row in rows for trial in range(self.n_trials)]
+
+    def score_lines(self, metric: str, rows: Sequence[int], columns: Sequence[str]) -> Batch:
+        """A metric's lines of scores.parquet for these rows."""
+        start = self._span(metric).start
+        return self.reader("scores").take((start + line for line in self.lines(rows)), columns)
+
+    def metric(self, name: str) -> Metric:
+        """A metric's scores as arrays."""
+        if name not in self.summary["metrics"]:
+            hint = suggest(name, self.summary["metrics"])
+            raise UsageError(f'The run has no metric "{name}".{hint}')
+        if name not in self._metrics:
+            self._metrics[name] = self._read_metric(name)
+        return self._metrics[name]
+
+    def _span(self, metric: str) -> slice:
+        size = self.summary["rows"] * self.n_trials
+        number = list(self.summary["definitions"]).index(metric)
+        return slice(number * size, (number + 1) * size)
+
+    def _read_metric(self, name: str) -> Metric:
+        definition, figures = Definition(**self.summary["definitions"][name]), self.metrics[name]
+        wanted = ["score", "row_score", "status", *["label"] * ("labels" in figures)]
+        lines, shape = self.reader("scores").span(self._span(name), wanted), (-1, self.n_trials)
+        coded = lines["status"].combine_chunks().dictionary_encode()
+        codes = np.array([STATUSES.index(text) for text in coded.dictionary.to_pylist()], np.int8)
+        metric = Metric(
+            name,
+            definition,
+            arrow.to_numpy(lines["score"]).reshape(shape),
+            codes[arrow.to_numpy(coded.indices)].reshape(shape),
+            arrow.to_numpy(lines["row_score"])[:: self.n_trials],
+            value=figures.get("value"),
+        )
+        if "labels" in figures:
+            metric.labels = np.array(lines["label"].to_pylist(), object).reshape(shape)
+        if definition.corpus and metric.value is not None:
+            stored = self.reader("statistics").file.read([definition.evaluator])[0].combine_chunks()
+            metric.statistics = arrow.to_numpy(stored.flatten()).reshape(len(stored), -1)
+        return metric

@@ -1,0 +1,179 @@
+"""From what an evaluator said of each line to its metrics, and to the lines of scores.parquet."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from evalpipe.core import arrow
+from evalpipe.core.score import Mark, Marks, listed, metric_name
+from evalpipe.core.secrets import scrubbed
+from evalpipe.core.values import dumps
+from evalpipe.results import aggregators
+from evalpipe.results.metric import ERROR, OK, SKIPPED, STATUSES, Definition, Metric
+from evalpipe.results.record import Scored
+
+_TEXTS = ("label", "explanation", "error", "traceback", "metadata")
+_MEASURES = ("duration", "tokens", "cost")
+SCHEMA = pa.schema(
+    {
+        "row_id": pa.large_string(),
+        "trial": pa.int64(),
+        "metric": pa.large_string(),
+        "score": pa.float64(),
+        "label": pa.large_string(),
+        "explanation": pa.large_string(),
+        "status": pa.large_string(),
+        "error": pa.large_string(),
+        "traceback": pa.large_string(),
+        "metadata": pa.large_string(),
+        "row_score": pa.float64(),
+        **dict.fromkeys(_MEASURES, pa.float64()),
+    }
+)
+
+
+def _is_verdict(mark: Mark) -> bool:
+    return "score" in mark or "label" in mark
+
+
+def _mark_for(marks: Marks, part: str, evaluator: str) -> Mark:
+    """What was said of one of an evaluator's scores, or else of all of them."""
+    general: Mark = {}
+    for mark in listed(marks):
+        name = mark.get("name", "")
+        if name == part or (name == evaluator and not part):
+            return mark
+        if not name and not _is_verdict(mark):
+            general = mark
+    return general
+
+
+def _all_bare(cells: list[Marks]) -> bool:
+    return list not in set(map(type, cells))
+
+
+def _parts(scored: Scored) -> dict[str, Mark]:
+    """The names of an evaluator's scores, each with one of its marks."""
+    evaluator = scored.evaluator
+    parts: dict[str, Mark] = {name: {} for name in evaluator.scores or ()}
+    batches: Iterable[list[Marks]] = (batch["marks"] for batch in scored.lines.batches(["marks"]))
+    if evaluator.scope == "dataset":
+        batches = [] if scored.whole is None else [[scored.whole]]
+    for cells in batches if evaluator.builtin is None else ():
+        for marks in cells[:1] if _all_bare(cells) else cells:
+            for mark in listed(marks):
+                if _is_verdict(mark) or "name" in mark:
+                    name = mark.get("name", "")
+                    parts.setdefault("" if name == evaluator.name else name, mark)
+    return parts or {"": {}}
+
+
+def metrics_of(scored: Scored, n_trials: int, problems: list[str]) -> Iterator[tuple[str, Metric]]:
+    """Each of an evaluator's metrics, with the name of its score. Failures go to `problems`."""
+    evaluator = scored.evaluator
+    for part, example in _parts(scored).items():
+        scores, status, labels = _arrays(scored, part)
+        shape = (-1, n_trials)
+        metric = Metric(
+            metric_name(evaluator.name, {"name": part}),
+            _definition(scored, part, example),
+            scores.reshape(shape),
+            status.reshape(shape),
+            np.full(len(scores) // n_trials, np.nan),
+            None if labels is None else labels.reshape(shape),
+            aggregate=evaluator.aggregate or ("mean",),
+            reduce=evaluator.reduce,
+        )
+        if metric.is_whole:
+            _fill_whole(metric, scored, part, problems)
+        else:
+            try:
+                direction = metric.definition.direction
+                metric.values = aggregators.reduce(metric.scores, evaluator.reduce, direction)
+            except aggregators.StatisticFailed as error:
+                problems.append(f"{metric.name}: the reducer {error}")
+        yield part, metric
+
+
+def _definition(scored: Scored, part: str, example: Mark) -> Definition:
+    evaluator, bounds = scored.evaluator, scored.evaluator.bounds
+    corpus = {"builtin": evaluator.builtin, "settings": evaluator.settings, "score": part}
+    return Definition(
+        evaluator.name,
+        scored.identity,
+        example.get("direction", evaluator.direction),
+        evaluator.kind,
+        evaluator.scope,
+        aggregators.name_of((*evaluator.aggregate, "mean")[0]),
+        bounds and (bounds[0], bounds[1] if math.isfinite(bounds[1]) else None),
+        tuple(scored.judges),
+        scrubbed(corpus) if evaluator.combine else None,
+    )
+
+
+def _arrays(scored: Scored, part: str) -> tuple[Any, Any, Any]:
+    count, name, start = len(scored.lines), scored.evaluator.name, 0
+    scores, status, labels = np.full(count, np.nan), np.zeros(count, np.int8), None
+    part = "" if scored.evaluator.scope == "dataset" else part
+    for batch in scored.lines.batches(["marks"]):
+        cells = batch["marks"]
+        span, start = slice(start, start + len(cells)), start + len(cells)
+        if not part and _all_bare(cells):
+            scores[span] = cells
+            continue
+        marks = [_mark_for(cell, part, name) for cell in cells]
+        scores[span] = [mark.get("score", np.nan) for mark in marks]
+        status[span] = [ERROR if "error" in m else OK if _is_verdict(m) else SKIPPED for m in marks]
+        if any("label" in mark for mark in marks):
+            labels = np.full(count, None, object) if labels is None else labels
+            labels[span] = [mark.get("label") for mark in marks]
+    return scores, status, labels
+
+
+def _fill_whole(metric: Metric, scored: Scored, part: str, problems: list[str]) -> None:
+    metric.scores[:] = np.nan
+    if scored.statistics is not None:
+        by_trial = scored.statistics.reshape(*metric.status.shape, -1)
+        metric.statistics = by_trial[:, 0] if by_trial.shape[1] == 1 else by_trial.sum(axis=1)
+        metric.value = float(metric.definition.value_of()(metric.statistics.sum(axis=0)))
+    elif scored.whole is not None:
+        name = scored.evaluator.name
+        mark = _mark_for(scored.whole, part, name)
+        metric.value = mark.get("score")
+        if "error" in mark:
+            problems.append(f"{metric.name}: {mark['error']}")
+        for column, slices in scored.slices.items():
+            marks = {value: _mark_for(marks, part, name) for value, marks in slices.items()}
+            metric.slices[column] = {v: m["score"] for v, m in marks.items() if "score" in m}
+
+
+def score_lines(scored: Scored, part: str, metric: Metric, ids: Any) -> Iterator[Any]:
+    """The metric's lines of scores.parquet, in the order of the rows. `ids` is an Arrow array."""
+    trials, start = metric.status.shape[1], 0
+    statuses, part = arrow.texts(STATUSES), "" if metric.is_whole else part
+    for batch in scored.lines.batches():
+        size = len(batch["marks"])
+        lines, start = np.arange(start, start + size), start + size
+        columns = {
+            "row_id": ids.take(arrow.numbers(lines // trials)),
+            "trial": arrow.numbers(lines % trials),
+            "metric": arrow.texts([metric.name]).take(arrow.numbers(np.zeros(size, np.int8))),
+            "score": arrow.numbers(metric.scores.ravel()[lines]),
+            "status": statuses.take(arrow.numbers(metric.status.ravel()[lines])),
+            "row_score": arrow.numbers(metric.values[lines // trials]),
+        }
+        if not _all_bare(batch["marks"]):
+            marks = [_mark_for(cell, part, scored.evaluator.name) for cell in batch["marks"]]
+            for name in set(_TEXTS).intersection(set().union(*marks)):
+                columns[name] = arrow.texts([_text(mark.get(name)) for mark in marks])
+        for name in batch.keys() & _MEASURES:
+            columns[name] = arrow.numbers(np.array(batch[name], np.float64))
+        arrays = [columns.get(field.name, pa.nulls(size, field.type)) for field in SCHEMA]
+        yield pa.record_batch(arrays, schema=SCHEMA)
+
+
+def _text(value: Any) -> str | None:
+    return value if value is None or isinstance(value, str) else dumps(value).decode()

@@ -1,0 +1,35 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support import Project, Server
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    """Every test runs in an empty folder, with no key and no endpoint in its environment."""
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL")) or name.startswith("OTEL_"):
+            monkeypatch.delenv(name)
+    for name in ("EVALPIPE_OUTPUTS", "COLUMNS"):
+        monkeypatch.delenv(name, raising=False)
+    return Project()
+
+
+@pytest.fixture
+def server():
+    started = Server()
+    yield started
+    started.close()

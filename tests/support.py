@@ -1,0 +1,177 @@
+"""A server that records what it is sent, and a project folder to run the command in."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+
+from benchmarks.provider import Answer, Behaviour, Provider, completion, listen
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-P", "-m", "evalpipe"]
+
+
+@dataclass
+class Request:
+    method: str
+    path: str
+    headers: dict
+    body: bytes
+    at: float
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+    @property
+    def prompt(self):
+        return "\n".join(message["content"] for message in self.json["messages"])
+
+
+class Server(Provider):
+    """`script` may answer a request with an Answer or a reply's text, or leave it with None."""
+
+    def __init__(self):
+        super().__init__(Behaviour())
+        self.requests = []
+        self.script = lambda request: None
+        self.loop = asyncio.new_event_loop()
+        self.listener = self.loop.run_until_complete(listen(self))
+        self.url = f"http://127.0.0.1:{self.listener.sockets[0].getsockname()[1]}"
+        threading.Thread(target=self.loop.run_forever, daemon=True).start()
+
+    def receive(self, head, body):
+        first, *lines = head.decode().split("\r\n")
+        headers = {name.lower(): value for name, _, value in (x.partition(": ") for x in lines)}
+        self.requests.append(
+            request := Request(*first.split()[:2], headers, body, time.monotonic())
+        )
+        answer = self.script(request)
+        if isinstance(answer, str):
+            return Answer(completion(answer), delay=self.behaviour.latency)
+        return answer or self.serve(request.json)
+
+    def model(self, name="m", **settings):
+        return {
+            "name": f"hosted_vllm/{name}",
+            "api_base": f"{self.url}/v1",
+            "version": 1,
+        } | settings
+
+    def take(self):
+        """The requests since the last time."""
+        taken, self.requests = self.requests, []
+        return taken
+
+    def wait_for(self, count):
+        deadline = time.monotonic() + 60
+        while len(self.requests) < count:
+            assert time.monotonic() < deadline, f"only {len(self.requests)} requests came"
+            time.sleep(0.005)
+
+    def close(self):
+        self.loop.call_soon_threadsafe(self.listener.close)
+        self.loop.call_soon_threadsafe(self.loop.stop)
+
+
+@dataclass
+class Finished:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def run(self):
+        (only,) = self.json["runs"]
+        return only
+
+    @property
+    def metrics(self):
+        return self.run["metrics"]
+
+    def table(self, name):
+        return pd.read_parquet(Path(self.run["path"]) / f"{name}.parquet")
+
+
+class Project:
+    """The current folder."""
+
+    def write(self, name, content):
+        path = Path(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, list):
+            content = "".join(json.dumps(row) + "\n" for row in content)
+        elif isinstance(content, dict):
+            content = yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
+        elif isinstance(content, str):
+            content = textwrap.dedent(content).lstrip("\n")
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    def spec(self, **keys):
+        return self.write("spec.yaml", keys)
+
+    def edit(self, name, old, new):
+        text = Path(name).read_text()
+        assert old in text
+        Path(name).write_text(text.replace(old, new))
+
+    def start(self, *arguments, env=None):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        command, env = [*COMMAND, *map(str, arguments)], os.environ | (env or {})
+        return subprocess.Popen(command, env=env, encoding="utf-8", **pipes)
+
+    def cli(self, *arguments, code=0, env=None):
+        process = self.start(*arguments, env=env)
+        try:
+            out, err = process.communicate(timeout=150)
+        finally:
+            process.kill()
+        assert process.returncode == code, out + err
+        assert "Traceback" not in err, err
+        return Finished(process.returncode, out, err)
+
+    def run(self, *arguments, **options):
+        return self.cli("run", "spec.yaml", "--json", *arguments, **options)
+
+
+def questions(count, start=0):
+    return [
+        {"input": f"question {n}", "expected": f"answer {n}"} for n in range(start, start + count)
+    ]
+
+
+def verdict(label, explanation="because"):
+    return json.dumps({"explanation": explanation, "label": label})
+
+
+def reference_data(name):
+    folder = os.environ.get("EVALPIPE_REFERENCE_DATA")
+    if not folder:
+        pytest.skip("EVALPIPE_REFERENCE_DATA is not set")
+    return Path(folder) / name
+
+
+def everything_stored():
+    """The text of every file under outputs, with Parquet files decoded."""
+    files = [path for path in Path("outputs").rglob("*") if path.is_file()]
+    return "\n".join(
+        pd.read_parquet(path).to_csv() + str(path.read_bytes())
+        if path.suffix == ".parquet"
+        else path.read_text()
+        for path in files
+    )
