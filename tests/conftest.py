@@ -2,7 +2,6 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
-
 from support import Project, Server
 
 settings.register_profile(

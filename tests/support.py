@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -141,7 +142,9 @@ class Project:
             out, err = process.communicate(timeout=150)
         finally:
             process.kill()
-        assert process.returncode == code, out + err
+        assert process.returncode == code, err + "\n".join(
+            re.findall('"(?:error|incomplete)".*', out) or [out]
+        )
         assert "Traceback" not in err, err
         return Finished(process.returncode, out, err)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from evalpipe.cache import project
 from evalpipe.cache.reach import SAFE_PACKAGES, Reach
-from evalpipe.cache.reads import BY_CODE, Reads, watch
+from evalpipe.cache.reads import BY_CODE, LATE_IMPORTS, Reads, watch
 from evalpipe.cache.states import state_of
 from evalpipe.core.errors import UsageError
 from evalpipe.core.secrets import is_secret, scrubbed
@@ -37,6 +37,11 @@ class Fingerprint:
     hints: dict[str, str]
     """Files read at import. Their effect is in `parts`; they only make for a better explanation."""
     reach: Reach
+
+    @property
+    def names_models(self) -> bool:
+        """Whether it holds an evalpipe.Model, or makes one."""
+        return bool(self.models) or "Model" in self.reach.names
 
     @property
     def key(self) -> str:
@@ -104,6 +109,7 @@ def _surroundings(reach: Reach) -> dict[str, str]:
             if not is_secret(name, value := os.environ[name]):
                 parts[f"${name}"] = digest(value)
     if reach.names & _COMPUTED_NAMES:
+        reach.keepers.add(LATE_IMPORTS)
         for module in filter(project.is_project, list(sys.modules.values())):
             if file := getattr(module, "__file__", None):
                 parts[project.relative(file)] = state_of(f"file:{file}")

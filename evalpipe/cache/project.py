@@ -13,6 +13,8 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from evalpipe.core.call import possible_calls
+
 OWN = str(Path(__file__).parent.parent) + os.sep
 _STDLIB = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib")})
 
@@ -67,10 +69,15 @@ class FreshLoader(importlib.machinery.SourceFileLoader):
         return compile(self.source, self.path, "exec", dont_inherit=True)
 
 
-class _FreshFinder:
+class FreshFinder:
+    """Acts only under `importing`, and while a user's function is being called."""
+
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, target: Any = None) -> Any:
-        if not IMPORTING.get() or name.partition(".")[0] in sys.stdlib_module_names:
+        if (
+            not (IMPORTING.get() or possible_calls())
+            or name.partition(".")[0] in sys.stdlib_module_names
+        ):
             return None
         spec = importlib.machinery.PathFinder.find_spec(name, path)
         if spec and spec.origin and spec.origin.endswith(".py") and not is_library(spec.origin):
@@ -83,11 +90,9 @@ class _FreshFinder:
 def importing() -> Iterator[None]:
     """Inside, project modules are compiled from source, and what they read is noted."""
     token = IMPORTING.set(True)
-    sys.meta_path.insert(0, _FreshFinder)
     try:
         yield
     finally:
-        sys.meta_path.remove(_FreshFinder)
         IMPORTING.reset(token)
 
 

@@ -21,6 +21,7 @@ from typing import Any
 import xxhash
 
 from evalpipe.cache import code, project
+from evalpipe.cache.reads import watch
 from evalpipe.core.secrets import scrubbed
 from evalpipe.core.values import digest
 from evalpipe.llm.model import Model
@@ -210,8 +211,9 @@ class Reach:
             self.keepers.add(body)
         for name, level, taken in uses.imports:
             self._import(name, level, taken, scope)
-        if module := sys.modules.get(scope.get("__name__", "")):
-            self._setup(module, whole=False)
+        self._setup(
+            sys.modules.get(scope.get("__name__", ""), sys.modules["__main__"]), whole=False
+        )
         types = self._annotations(fn.__annotations__, scope)
         held = self.token((fn.__defaults__, fn.__kwdefaults__, cells, vars(fn), fn.__doc__))
         self._record(label, [uses.steps, held, types])
@@ -262,6 +264,7 @@ class Reach:
                 self._library(name)
                 self.names.update(taken)
                 return
+            watch()
             with project.importing():
                 module = __import__(name, fromlist=taken or ("__name__",))
         except Exception:  # the function will meet the same error, and may handle it

@@ -1,6 +1,5 @@
 """Notes what users' functions read while they run, through Python's audit hook."""
 
-import importlib.util
 import os
 import sys
 import threading
@@ -12,9 +11,9 @@ from types import FrameType
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from evalpipe.cache.project import IMPORTING, OWN, is_library, relative
+from evalpipe.cache.project import IMPORTING, OWN, FreshFinder, is_library, relative
 from evalpipe.cache.states import state_of
-from evalpipe.core.call import current_call
+from evalpipe.core.call import possible_calls
 from evalpipe.core.errors import UsageError
 from evalpipe.core.values import digest
 
@@ -25,8 +24,7 @@ _LIVE_EVENTS = {
     **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn"), _STARTS),
     **dict.fromkeys(("os.exec", "os.fork", "os.forkpty"), _STARTS),
 }
-_THREAD_EVENTS = ("_thread.start_new_thread", "_thread.start_joinable_thread")
-_EVENTS = {"open", "os.listdir", "os.scandir", "sqlite3.connect", *_LIVE_EVENTS, *_THREAD_EVENTS}
+_EVENTS = {"open", "os.listdir", "os.scandir", "sqlite3.connect", *_LIVE_EVENTS}
 _SYSTEM = ("/proc/", "/sys/", "/dev/null", "/dev/urandom", "/dev/random", "/dev/std", "/dev/tty")
 _BYSTANDERS = ("linecache", f"opentelemetry{os.sep}")
 
@@ -38,6 +36,8 @@ class Reads:
     states: dict[str, str] = field(default_factory=dict)
     live: str | None = None
     written: set[str] = field(default_factory=set)
+    names_models: bool = False
+    """Whether the code is known to have an evalpipe.Model in it."""
 
     def add(self, name: str, state: str) -> None:
         if self.states.setdefault(name, state) != state:
@@ -53,6 +53,8 @@ class Reads:
         for name, state in other.states.copy().items():
             self.add(name, state)
 
+
+LATE_IMPORTS = "modules imported during a call"
 
 BY_CODE: dict[Hashable, Reads] = defaultdict(Reads)
 """The reads made under each project function (by code object) and each import (by file).
@@ -87,27 +89,28 @@ _noting = threading.local()
 def watch() -> None:
     """Start noting. A hook can't be removed, so it does nothing outside calls and imports."""
     sys.addaudithook(_audit)
+    sys.meta_path.insert(0, FreshFinder)
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
     if event not in _EVENTS or getattr(_noting, "now", False):
         return
-    call = current_call()
-    if event in _THREAD_EVENTS:
-        if call and isinstance(thread := getattr(args[0], "__self__", None), threading.Thread):
-            vars(thread)["evalpipe_call"] = call
-    elif (call and call.reads is not None) or IMPORTING.get():
+    own = {id(call.reads): call.reads for call in possible_calls() if call.reads is not None}
+    if own or IMPORTING.get():
         _noting.now = True
         try:
-            _note(event, args, call.reads if call else None, sys._getframe(1))
+            _note(event, args, list(own.values()), sys._getframe(1))
         finally:
             _noting.now = False
 
 
-def _note(event: str, args: tuple[Any, ...], own: Reads | None, frame: FrameType) -> None:
+def _note(event: str, args: tuple[Any, ...], own: list[Reads], frame: FrameType) -> None:
     by_import = frame.f_code.co_filename.startswith("<frozen importlib")
-    names = [] if event in _LIVE_EVENTS else _names(event, args, by_import)
+    if by_import and (event != "open" or IMPORTING.get()):  # its code is hashed as code
+        return
+    names = [] if event in _LIVE_EVENTS else _names(event, args)
     if (names or event in _LIVE_EVENTS) and (sinks := _sinks(frame, own)):
+        sinks += [BY_CODE[LATE_IMPORTS]] * by_import
         flags = args[2] if event == "open" else os.O_RDONLY
         for reads in sinks:
             reads.live = reads.live or _LIVE_EVENTS.get(event)
@@ -120,8 +123,8 @@ def _note(event: str, args: tuple[Any, ...], own: Reads | None, frame: FrameType
                     reads.add(name, state)
 
 
-def _names(event: str, args: tuple[Any, ...], by_import: bool) -> list[str]:
-    if isinstance(args[0], int) or (by_import and (event != "open" or IMPORTING.get())):
+def _names(event: str, args: tuple[Any, ...]) -> list[str]:
+    if isinstance(args[0], int):
         return []
     path = os.fsdecode(args[0] or ".")
     if event == "sqlite3.connect":
@@ -129,16 +132,12 @@ def _names(event: str, args: tuple[Any, ...], by_import: bool) -> list[str]:
             return []
         path = unquote(urlsplit(path).path) if path.startswith("file:") else path
         return [f"file:{relative(path)}", f"file:{relative(path)}-wal"]
-    if "__pycache__" in path:  # a module imported by a computed name
-        if not path.endswith(".pyc") or path.count(".cpython-") != 1:
-            return []
-        path = importlib.util.source_from_cache(path)
     if is_library(path) or path.startswith(_SYSTEM):
         return []
     return [f"{'file' if event == 'open' else 'folder'}:{relative(path)}"]
 
 
-def _sinks(frame: FrameType | None, own: Reads | None) -> list[Reads]:
+def _sinks(frame: FrameType | None, own: list[Reads]) -> list[Reads]:
     """Whom a read counts for: nobody, if a library made it for purposes of its own."""
     sinks: list[Reads] = []
     while frame:
@@ -149,6 +148,6 @@ def _sinks(frame: FrameType | None, own: Reads | None) -> list[Reads]:
         elif not sinks and (is_module or any(name in code.co_filename for name in _BYSTANDERS)):
             return []
         elif code.co_filename.startswith(f"{OWN}engine"):
-            break
+            return sinks + own if sinks or code.co_filename.endswith("job.py") else []
         frame = frame.f_back
-    return sinks if own is None else [*sinks, own]
+    return sinks + own

@@ -11,7 +11,10 @@ from evalpipe.cli.output import Json, Outputs, note, print_json, report, results
 
 EVERY_STAGE = "*"
 
-SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="A YAML file.")]
+SpecFile = Annotated[
+    Path,
+    typer.Argument(metavar="SPEC", help="A YAML file, or a data file with overrides for the rest."),
+]
 Overrides = Annotated[
     list[str] | None,
     typer.Argument(
@@ -64,6 +67,7 @@ def run(
       evalpipe run configs/rag.yaml
       evalpipe run configs/rag.yaml model=openai/gpt-4o-mini,anthropic/claude-haiku-4-5
       evalpipe run configs/rag.yaml dataset.limit=10 n_trials=3 --json
+      evalpipe run answers.csv evaluators=correctness judge=openai/gpt-4o-mini
     """
     from evalpipe.config.loading import load_plans
     from evalpipe.engine.runner import execute

@@ -14,6 +14,7 @@ from evalpipe.config.overrides import Override
 from evalpipe.config.yaml_files import YamlFile
 from evalpipe.core.errors import Key, UsageError
 from evalpipe.core.secrets import load_environment
+from evalpipe.data.sources import SUFFIXES
 from evalpipe.engine.pipeline import Options
 from evalpipe.engine.planner import Plan, plan
 from evalpipe.llm.session import JUDGE, Shared
@@ -70,10 +71,14 @@ def load_plans(path: Path, texts: Sequence[str], options: Options) -> tuple[list
         raise UsageError(f"There is no spec {path}.{Names(Path()).near(str(path))}")
     load_environment(path.parent)
     start_afresh()
-    main = YamlFile.read(path)
+    is_data = path.suffix.lower() in SUFFIXES  # then the overrides are the rest of the spec
+    main = YamlFile(path, "", {"dataset": str(path)}, {(): 1}) if is_data else YamlFile.read(path)
     if not isinstance(main.value, dict):
         raise UsageError(f"{path}:1: a spec should have keys such as `dataset` and `evaluators`.")
-    composer, builder = Composer(main), Builder(Names(path.parent), options.outputs)
+    composer, builder = (
+        Composer(main),
+        Builder(Names(Path() if is_data else path.parent), options.outputs),
+    )
     places, shared, plans, used = Places([((), main)]), Shared(), [], set()
     combinations = overrides.sweep(texts)
     for given in combinations:

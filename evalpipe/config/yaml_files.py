@@ -70,6 +70,8 @@ class YamlFile:
             mark = error.context_mark
         line = mark.line if mark else 0
         typed = "".join(self.text.splitlines()[line : line + 1])
+        if "nesting depth" in (error.problem or ""):  # newer parsers have a limit of their own
+            return too_deep(f"{self.path}:{line + 1}: a value")
         if "\t" in typed[: len(typed) - len(typed.lstrip())]:
             hint = "Indent with spaces, not tabs."
         elif "escape" in (error.problem or ""):

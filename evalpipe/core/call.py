@@ -43,13 +43,26 @@ class Call:
     spans: list[Any] = field(default_factory=list)
 
     def add_usage(self, usage: Usage) -> None:
-        self.usage = self.usage or Usage()
-        self.usage.add(usage)
+        """If it has ended, it only stood in for a call that is still open, of the same stage."""
+        alike = (call for call in list(OPEN.values()) if call.reads is self.reads)
+        owner = self if self.reads is None or id(self) in OPEN else next(alike, self)
+        owner.usage = owner.usage or Usage()
+        owner.usage.add(usage)
 
 
 CALL: ContextVar[Call | None] = ContextVar("evalpipe_call", default=None)
 
+OPEN: dict[int, Call] = {}
+"""The calls of users' functions that are running now, by id."""
 
-def current_call() -> Call | None:
-    """The call that this code runs for. A thread that a call started counts as part of it."""
-    return CALL.get() or getattr(threading.current_thread(), "evalpipe_call", None)
+
+def possible_calls() -> list[Call]:
+    """The call that this code runs for.
+
+    A thread of the user's own has no context, and so could be working for any call that is open.
+    """
+    if call := CALL.get():
+        return [call]
+    thread = threading.current_thread()
+    is_ours = thread is threading.main_thread() or thread.name.startswith("evalpipe")
+    return [] if is_ours else list(OPEN.values())

@@ -29,7 +29,7 @@ class BackgroundLoop:
         with self._lock:
             if self._loop is None:
                 loop = self._loop = asyncio.new_event_loop()
-                loop.set_default_executor(concurrent.futures.ThreadPoolExecutor(256))
+                loop.set_default_executor(concurrent.futures.ThreadPoolExecutor(256, self.name))
                 thread = threading.Thread(target=loop.run_forever, name=self.name, daemon=True)
                 contextvars.Context().run(thread.start)
             return self._loop

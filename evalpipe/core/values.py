@@ -57,6 +57,8 @@ def _escaped(value: Any) -> Any:
         return {_escaped(key): _escaped(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set):
         return [_escaped(item) for item in value]
+    if isinstance(value, msgspec.Struct):
+        return _escaped(msgspec.structs.asdict(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return _escaped(dataclasses.asdict(value))
     return _escaped(value.model_dump()) if hasattr(value, "model_dump") else value

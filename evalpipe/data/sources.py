@@ -18,6 +18,7 @@ _DELIMITED = (".csv", ".tsv", ".tab", ".txt")
 _JSON = (".json", ".jsonl", ".ndjson")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _PARQUET = (".parquet", ".pq")
+SUFFIXES = (*_DELIMITED, *_JSON, *_WORKBOOKS, *_PARQUET)
 
 
 def matching(pattern: Path) -> list[Path]:

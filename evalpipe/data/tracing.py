@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any, Self
 
-from evalpipe.core.call import Call, Usage, current_call
+from evalpipe.core.call import CALL, Call, Usage
 from evalpipe.core.secrets import scrub
 from evalpipe.core.values import as_text, dumps, plain
 from evalpipe.data.spans import KIND, Span, document
@@ -101,7 +101,7 @@ class span:
             self.attributes[f"{side}.mime_type"] = "application/json"
 
     def __enter__(self) -> Self:
-        call = self.call = self.call or current_call()
+        call = self.call = self.call or CALL.get()
         self._record: Span = {
             "trace_id": (call and call.trace_id) or "",
             "span_id": f"{_IDS.getrandbits(64):016x}",
@@ -153,7 +153,7 @@ class span:
 
 def link(trace_id: str | int) -> None:
     """Inside a target: store this id with the row, for an app that keeps its traces elsewhere."""
-    if call := current_call():
+    if call := CALL.get():
         call.linked_trace = f"{trace_id:032x}" if isinstance(trace_id, int) else trace_id
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from evalpipe.cache.fingerprint import Fingerprint
 from evalpipe.core.errors import UsageError, at, suggest
 from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.fields import Field
@@ -10,6 +11,8 @@ from evalpipe.core.mapping import Binding
 from evalpipe.core.paths import RowPath
 from evalpipe.engine.lines import Lines
 from evalpipe.engine.pipeline import Pipeline
+from evalpipe.llm.model import Model
+from evalpipe.llm.session import JUDGE, Session
 from evalpipe.results.baseline import Baseline
 from evalpipe.results.gates import Gate
 from evalpipe.results.pairing import Pairs
@@ -28,6 +31,19 @@ def check_refresh(refresh: bool | Sequence[str], stages: Sequence[str]) -> None:
     for name in () if isinstance(refresh, bool) else refresh:
         if name not in stages:
             raise UsageError(f'There is no stage "{name}" to refresh.{suggest(name, stages)}')
+
+
+def check_models(stage: str, mark: Fingerprint, pipeline: Pipeline, session: Session) -> None:
+    """Each model that the stage holds, or names where it makes models, must be fit to call."""
+    reach = mark.reach
+    named = reach.texts & {*session.models, pipeline.model} if "Model" in reach.names else set()
+    made = [Model(name) for name in named if name and (name in session.models or "/" in name)]
+    for model in (*reach.models, *made):
+        own = ("target",) if stage == "target" else ("evaluators", stage, "params", "model")
+        keys = {pipeline.model: ("model",), JUDGE: ("judge",)}
+        subject = "the target" if stage == "target" else f'evaluator "{stage}"'
+        with at(*keys.get(model.name, own), subject=subject):
+            session.check_model(model.settings(session))
 
 
 def check_frame_function(fields: Sequence[Field], params: Mapping[str, Any]) -> None:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
+from evalpipe.cache.reads import Reads
 from evalpipe.cache.store import Cache
 from evalpipe.core.call import Usage
 from evalpipe.core.score import listed, metric_name
@@ -29,7 +30,7 @@ def stations_of(plan: Plan, cache: Cache | None) -> list[Station]:
         if cache and stage.fingerprint:
             label = f"{plan.pipeline.name}: {stage.name}"
             shelf = cache.shelf(label, stage.fingerprint, plan.session, stage.fresh)
-        job = job_of(stage, plan, shelf.reads if shelf is not None else None)
+        job = job_of(stage, plan, Reads() if shelf is None else shelf.reads)
         return Station(stage, job, shelf, Tally(len(plan.lines)))
 
     return [station(stage) for stage in plan.stages if stage.work]

@@ -88,8 +88,7 @@ def _typical(station: Station, plan: Plan, last: Usage | None) -> Usage | None:
     stage, mark = station.stage, station.stage.fingerprint
     assert mark
     if station.job.reads is not None or not mark.models:
-        may_call = mark.models or mark.live or "Model" in mark.reach.names
-        return last or (None if may_call else Usage())
+        return last or (None if mark.names_models or mark.live else Usage())
     known = [
         n for n in stage.binding.sources if not (plan.target and stage.binding.reads_target(n))
     ]

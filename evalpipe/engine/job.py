@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from evalpipe.cache.reads import Reads
-from evalpipe.core.call import CALL, Call, Usage
+from evalpipe.core.call import CALL, OPEN, Call, Usage
 from evalpipe.core.columns import TARGET_COLUMNS
 from evalpipe.core.errors import RowError
 from evalpipe.core.loop import USER, running_loop
@@ -84,23 +84,25 @@ class Job:
         return Call(self.session, self.stage, task.trial, self.reads, trace_id=trace_id)
 
     def run(self, task: Task, call: Call) -> Results:
-        token, began = CALL.set(call), time.perf_counter()
+        token, began = _enter(call), time.perf_counter()
         try:
             with tracing.root_span(call, task.arguments) as root:
                 returned = self._invoke(task)
                 if inspect.isawaitable(returned):
                     returned = _wait(returned)
                 values = self._read(returned, task, root)
-        except KeyboardInterrupt:
-            raise
         except BaseException as error:
+            is_main = threading.current_thread() is threading.main_thread()
+            if is_main and isinstance(error, KeyboardInterrupt):
+                raise
             values = error
         finally:
             CALL.reset(token)
+            OPEN.pop(id(call), None)
         return self.results(values, task, call, time.perf_counter() - began)
 
     async def arun(self, task: Task, call: Call) -> Results:
-        token, began = CALL.set(call), time.perf_counter()
+        token, began = _enter(call), time.perf_counter()
         try:
             with tracing.root_span(call, task.arguments) as root:
                 values = self._read(await self._invoke(task), task, root)
@@ -111,22 +113,27 @@ class Job:
             values = error
         finally:
             CALL.reset(token)
+            OPEN.pop(id(call), None)
         return self.results(values, task, call, time.perf_counter() - began)
 
     def results(self, values: Any, task: Task, call: Call, seconds: float | None = None) -> Results:
         """Outcomes of a value for each line, or of the exception that came instead."""
         seconds = seconds and round(max(seconds - call.waited, 0) / task.count, 6)
-        if self.gives == "output":
-            return [self._output(values, call, seconds)]
+        try:
+            if self.gives == "output":
+                return [self._output(values, call, seconds)]
+            return self._marks(values, task, call, seconds)
+        except Exception as error:  # every task must be answered, or the run would wait for ever
+            call.spans = []
+            return self.results(RowError(f"its result can't be stored: {error}"), task, call)
+
+    def _marks(self, values: Any, task: Task, call: Call, seconds: float | None) -> Results:
         if isinstance(values, BaseException):
             values = [[failure(values)]] * task.count
         self.has_paid = self.has_paid or call.usage is not None
         results = []
         for marks, usage in zip(values, _split(call.usage, task.count), strict=True):
-            try:
-                data = dumps(Outcome(marks, seconds, usage))
-            except TypeError as error:
-                data = dumps(Outcome(marks := [failure(RowError(f"metadata: {error}"))]))
+            data = dumps(Outcome(marks, seconds, usage))
             sound = type(marks) is float or not any("error" in mark for mark in listed(marks))
             results.append((scrub_json(data), sound))
         return results
@@ -164,11 +171,8 @@ class Job:
             outcome.started = round(time.time() - seconds - call.waited, 6)
             outcome.trace_id = call.linked_trace or call.trace_id
         if not isinstance(values, BaseException):
-            try:
-                outcome.value = values[0]
-                return scrub_json(dumps(outcome)), True
-            except (TypeError, RecursionError) as error:
-                outcome.value, values = None, RowError(f"the output can't be stored: {error}")
+            outcome.value = values[0]
+            return scrub_json(dumps(outcome)), True
         mark = failure(values)
         outcome.error, outcome.traceback = mark["error"], mark.get("traceback")
         outcome.misfit = isinstance(values, NoMatch)
@@ -184,6 +188,12 @@ class Job:
                 model, (read, wrote) = spans.model_of(span) or "", spans.tokens_of(span)
                 call.add_usage(self.session.pay_for(model, read, wrote))
         return {"spans": recorded, "documents": spans.retrieved(recorded)}
+
+
+def _enter(call: Call) -> Any:
+    if call.reads is not None:
+        OPEN[id(call)] = call
+    return CALL.set(call)
 
 
 def column_marks(returned: Any, count: int) -> list[Marks]:

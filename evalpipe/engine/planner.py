@@ -100,6 +100,9 @@ def plan(pipeline: Pipeline, options: Options, shared: Shared) -> Plan:
         with _located(None):
             stages.append(_runner(target, pipeline, lines, session, options, timed))
     stages += [*scorers, Stage("aggregate", "aggregate", tuple(s.name for s in scorers))]
+    for stage in stages:
+        if stage.fingerprint:
+            checks.check_models(stage.name, stage.fingerprint, pipeline, session)
     checks.check_refresh(options.refresh, [s.name for s in stages if s.work])
     identities = {stage.name: stage.identity for stage in scorers}
     baseline = checks.check_baseline(pipeline, lines, gated, identities)
@@ -167,12 +170,6 @@ def _fingerprint(
     mark = fingerprint(work.fn, settings, session, work.version, work.depends_on, live)
     for path in pipeline.files.get(getattr(work, "name", TARGET), ()):
         mark.hints[f"file:{relative(path)}"] = state_of(f"file:{path}")
-    for model in mark.models:
-        session.check_model(model)
-    if "Model" in mark.reach.names:  # it makes its models as it goes, most likely from these
-        for name in mark.reach.texts & {*session.models, pipeline.model}:
-            if name and (name in session.models or "/" in name):
-                session.check_model(session.settings(name, {}))
     return mark
 
 

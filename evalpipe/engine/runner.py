@@ -1,12 +1,14 @@
 """Runs the plans of one command, in one process, so that they share limits and cached stages."""
 
+import os
+import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 import numpy as np
 
 from evalpipe.cache.store import Cache
-from evalpipe.core.errors import UsageError
+from evalpipe.core.errors import Stop, UsageError
 from evalpipe.data import tracing
 from evalpipe.engine.caller import Caller
 from evalpipe.engine.execution import Execution
@@ -41,9 +43,7 @@ def execute(plans: list[Plan], options: Options, caller: Caller | None = None) -
 
     def disk_failed(error: OSError) -> None:
         for plan in plans:
-            plan.session.stop(
-                f"results can't be saved in {options.outputs}: {error.strerror or error}"
-            )
+            plan.session.stop(_unsaved(error, options))
 
     def advance(execution: Execution, rows: int) -> None:
         label = store.label({"overrides": execution.plan.pipeline.overrides})
@@ -54,12 +54,15 @@ def execute(plans: list[Plan], options: Options, caller: Caller | None = None) -
 
     sweep_id, runs = store.new_id() if len(plans) > 1 else None, []
     with ExitStack() as stack:
-        if options.save:
-            options.outputs.mkdir(parents=True, exist_ok=True)
         stack.callback(tracing.flush)
         stack.callback(staff.close)
-        if cache:
-            stack.enter_context(cache.saving(disk_failed))
+        try:
+            if options.save:
+                options.outputs.mkdir(parents=True, exist_ok=True)
+            if cache:
+                stack.enter_context(cache.saving(disk_failed))
+        except OSError as error:
+            raise Stop(_unsaved(error, options)) from error
         progress = stack.enter_context(Progress(options.progress))
         executions = [Execution(plan, cache, staff, options) for plan in plans]
         if options.until_decided:
@@ -87,11 +90,23 @@ def _conclude(execution: Execution, options: Options, sweep_id: str | None) -> R
         record.facts |= {"rows_in_dataset": len(execution.plan.lines.numbers)}
         record.facts |= {"calls_saved": left * calling}
     folder = options.outputs / store.folder_name(record.name) / run_id if options.save else None
-    run = build_run(record, run_id, folder)
-    write_summary(run)
-    if folder:
-        html.write_report(Sweep([run]), folder / "report.html")
+    try:
+        run = build_run(record, run_id, folder)
+        if folder:
+            html.write_report(Sweep([run]), folder / "report.html")
+            write_summary(run)
+    except BaseException as error:
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
+        if isinstance(error, OSError):
+            raise Stop(_unsaved(error, options)) from error
+        raise
     return run
+
+
+def _unsaved(error: OSError, options: Options) -> str:
+    cause = os.strerror(error.errno) if error.errno else error
+    return f"results can't be saved in {options.outputs}: {cause}"
 
 
 def _until_decided(executions: list[Execution], advance: Callable[[Execution, int], None]) -> None:

@@ -15,21 +15,20 @@ from evalpipe.engine.lanes import AsyncLane, CallerLane, Deliver, Lane, ThreadLa
 from evalpipe.engine.planner import Plan, Stage
 
 N_JOBS = 16
+_GIVES = {"row": "marks", "batch": "column", "frame": "column", "dataset": "marks"}
 _SPARE = 8
 """Calls beyond a model's window that are made ready, so that no place in it stays empty."""
 
 
-def job_of(stage: Stage, plan: Plan, reads: Reads | None) -> Job:
-    work, is_users = stage.work, bool(stage.fingerprint and stage.fingerprint.reach.modules)
-    gives = (
-        "output"
-        if stage.step == "run"
-        else "marks"
-        if work.scope in ("row", "dataset")
-        else "column"
+def job_of(stage: Stage, plan: Plan, reads: Reads) -> Job:
+    """What it reads is noted only if the user's code is in it."""
+    work, mark = stage.work, stage.fingerprint
+    gives: Any = "output" if stage.step == "run" else _GIVES[work.scope]
+    watched = reads if mark and mark.reach.modules else None
+    reads.names_models = bool(mark and mark.names_models)
+    return Job(
+        stage.name, work.fn, work.params, positional_only(work.fn), gives, plan.session, watched
     )
-    fixed = (work.params, positional_only(work.fn), gives, plan.session)
-    return Job(stage.name, work.fn, *fixed, (reads or Reads()) if is_users else None)  # type: ignore[arg-type]
 
 
 class Staff:

@@ -9,7 +9,7 @@ from functools import lru_cache
 from importlib import resources
 from typing import Any
 
-from evalpipe.core.call import current_call
+from evalpipe.core.call import CALL
 from evalpipe.core.errors import RowError, UsageError
 from evalpipe.core.score import Score
 from evalpipe.core.template import Template
@@ -104,7 +104,7 @@ class Asker:
     def signed(self, score: Score) -> Score:
         """The score with the judge's model in its metadata."""
         call, name = (
-            current_call(),
+            CALL.get(),
             getattr(self.function, "__name__", type(self.function).__name__),
         )
         if self.model:

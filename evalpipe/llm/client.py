@@ -2,6 +2,8 @@
 
 import re
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,6 +89,12 @@ class Client:
         logprobs: bool = False,
     ) -> Reply:
         """One reply. A schema and logprobs are asked for where the server takes them."""
+        async with self._place(call):
+            return await self._chat(call, messages, schema, logprobs)
+
+    async def _chat(
+        self, call: Call, messages: list[Message], schema: Any, logprobs: bool
+    ) -> Reply:
         params = self.settings.params
         if isinstance(params.get("seed"), int):  # or every trial would be the same sample
             params = params | {"seed": params["seed"] + call.trial}
@@ -116,27 +124,33 @@ class Client:
 
     async def embed(self, call: Call, texts: list[str]) -> list[list[float]]:
         """A vector for each text."""
-        reply = await self._send(call, "embeddings", {"input": texts, **self.settings.params})
+        async with self._place(call):
+            reply = await self._send(call, "embeddings", {"input": texts, **self.settings.params})
         return [item["embedding"] for item in sorted(reply["data"], key=lambda d: d["index"])]
 
-    async def _send(self, call: Call, route: Route, request: dict[str, Any]) -> Any:
-        session, limiter, began = self.session, self.channel.limiter, time.monotonic()
-        sent = request.get("messages") or request["input"]
-        guess = len(str(sent)) / 4 + self._output_tokens if limiter.tokens else 0
+    @asynccontextmanager
+    async def _place(self, call: Call) -> AsyncIterator[None]:
+        """A place in the endpoint's window, and in the budget."""
+        shared, began = self.session.shared, time.monotonic()
         await self.transport.ready()
-        async with limiter:
-            await session.afford()
+        async with self.channel.limiter:
+            await self.session.afford()
             call.waited += time.monotonic() - began
-            session.shared.open_calls += 1
+            shared.open_calls += 1
             try:
-                with tracing.model_span(call, self.settings.name, request) as span:
-                    reply = await self._request(call, route, request, guess)
-                    usage = self.settings.usage(reply.get("usage"))
-                    if span:
-                        span.set_reply(reply.get("choices"), usage)
+                yield
             finally:
-                session.shared.open_calls -= 1
-            session.pay(usage.cost)
+                shared.open_calls -= 1
+
+    async def _send(self, call: Call, route: Route, request: dict[str, Any]) -> Any:
+        limiter, sent = self.channel.limiter, request.get("messages") or request["input"]
+        guess = len(str(sent)) / 4 + self._output_tokens if limiter.tokens else 0
+        with tracing.model_span(call, self.settings.name, request) as span:
+            reply = await self._request(call, route, request, guess)
+            usage = self.settings.usage(reply.get("usage"))
+            if span:
+                span.set_reply(reply.get("choices"), usage)
+        self.session.pay(usage.cost)
         call.add_usage(usage)
         self._output_tokens = usage.output_tokens
         if limiter.tokens and usage.tokens:

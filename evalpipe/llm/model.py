@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from evalpipe.core.call import CALL, Call, current_call
+from evalpipe.core.call import CALL, Call, possible_calls
 from evalpipe.core.errors import UsageError, at, suggest
 from evalpipe.core.loop import ENGINE
 from evalpipe.core.secrets import load_environment
@@ -31,6 +31,7 @@ class Model:
                 f'Model has no option "{option}".{hint} Provider settings go in params.'
             )
         self.name, self.options = name, options
+        self._made_in = id(CALL.get())
         self._key = (name, digest(options)) if options else name
 
     def __repr__(self) -> str:
@@ -38,23 +39,23 @@ class Model:
 
     def complete(self, prompt: str | list[Message], system: str | None = None) -> str:
         """The text of the reply to a prompt, or to a list of chat messages."""
-        return ENGINE.run(self._complete(_call(), prompt, system))
+        return ENGINE.run(self._complete(self._call(), prompt, system))
 
     async def acomplete(self, prompt: str | list[Message], system: str | None = None) -> str:
         """`complete` for async code."""
-        return await ENGINE.arun(self._complete(_call(), prompt, system))
+        return await ENGINE.arun(self._complete(self._call(), prompt, system))
 
     def embed(self, texts: list[str]) -> list[list[float]]:
         """A vector for each text, from an embedding model."""
-        return ENGINE.run(self._embed(_call(), texts))
+        return ENGINE.run(self._embed(self._call(), texts))
 
     async def aembed(self, texts: list[str]) -> list[list[float]]:
         """`embed` for async code."""
-        return await ENGINE.arun(self._embed(_call(), texts))
+        return await ENGINE.arun(self._embed(self._call(), texts))
 
     async def reply(self, messages: list[Message], **wishes: Any) -> Reply:
         """The whole reply, for targets and judges. `wishes` are those of `Client.chat`."""
-        return await ENGINE.arun(self._reply(_call(), messages, **wishes))
+        return await ENGINE.arun(self._reply(self._call(), messages, **wishes))
 
     def settings(self, session: Session) -> ModelSettings:
         """What its name and options come to in a session."""
@@ -105,6 +106,9 @@ class Model:
             call.open_requests -= 1
             CALL.reset(token)
 
-
-def _call() -> Call:
-    return current_call() or Call(STANDALONE, "")
+    def _call(self) -> Call:
+        calls = possible_calls()
+        if len(calls) < 2:
+            return calls[0] if calls else Call(STANDALONE, "")
+        likely = [call for call in calls if call.reads.names_models] or calls
+        return next((call for call in calls if id(call) == self._made_in), likely[0])

@@ -3,10 +3,10 @@
 import math
 
 import pytest
+from support import questions
 
 import evalpipe as ep
 from benchmarks.provider import Answer, completion
-from support import questions
 
 PICKY = """
 def picky(worth: int):

@@ -1,9 +1,9 @@
 """Providers under stress, and the budget."""
 
 import pytest
+from support import everything_stored, questions
 
 from benchmarks.provider import Answer, Behaviour, refusal
-from support import everything_stored, questions
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ from urllib.parse import parse_qs, urlsplit
 import numpy as np
 import pydantic
 import pytest
+from support import questions
 
 import evalpipe as ep
 from benchmarks.provider import Answer, completion, refusal
-from support import questions
 
 
 def test_two_models_twenty_rows_three_trials_are_120_calls_and_then_none(project, server):
@@ -88,7 +88,8 @@ def test_answers_do_not_leak_into_a_function():
     assert list(frame["recorded_output"]) == ["old", "old"]
     with pytest.raises(ep.UsageError, match="would give away the answer"):
         ep.run(lambda input, expected: expected, rows)
-    assert ep.run(lambda x: x, rows, inputs={"x": "context"})["output"][0] == "gold"
+    mapped = ep.evaluate(rows, ["json_valid"], lambda x: x, inputs={"x": "context"})
+    assert mapped.rows["output"][0] == "gold"
 
 
 def test_a_recorded_answer_is_never_scored_in_place_of_the_targets():

@@ -1,10 +1,10 @@
 """One suite that both transports pass."""
 
 import pytest
+from support import everything_stored, questions, verdict
 
 import evalpipe as ep
 from benchmarks.provider import Answer, completion, refusal
-from support import everything_stored, questions, verdict
 
 KEY = "sk-test-4f9a7c1e22b84d0c"
 

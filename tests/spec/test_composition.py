@@ -7,9 +7,9 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from support import questions
 
 import evalpipe as ep
-from support import questions
 
 ECHO = (
     "def echo(question, value=None, rerank=False):\n    return {'value': value, 'rerank': rerank}\n"

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import pytest
+from support import questions
 
 import evalpipe as ep
 from benchmarks.provider import Answer
-from support import questions
 
 SPEC = """\
 dataset: rows.jsonl
@@ -71,10 +71,10 @@ def test_the_command_names_file_line_and_fix(project, server, spec, old, new, li
         ("{min: 0.5}", "{}", 21, "needs min, max or max_drop"),
         ("{min: 0.5}", "{max_drop: 0.1}", 21, "no `baseline` is named"),
         ("rows.jsonl", "row.jsonl", 1, 'Did you mean "rows.jsonl"?'),
-        ("model: local", "model: locl", 6, 'Did you mean "local"?'),
-        ("model: local", "model: opnai/gpt-4o", 6, 'Did you mean "openai/gpt-4o"?'),
-        ("model: local", "model: openai/gpt-4o", 6, "Set OPENAI_API_KEY"),
-        ("judge: local", "judge: anthropic/claude-haiku-4-5", 13, "Set ANTHROPIC_API_KEY"),
+        ("model: local", "model: locl", 2, 'Did you mean "local"?'),
+        ("model: local", "model: opnai/gpt-4o", 2, 'Did you mean "openai/gpt-4o"?'),
+        ("model: local", "model: openai/gpt-4o", 2, "Set OPENAI_API_KEY"),
+        ("judge: local", "judge: anthropic/claude-haiku-4-5", 3, "Set ANTHROPIC_API_KEY"),
         ("judge: local\n", "\n", 13, "needs a model. Set `judge`"),
         ("version: 1", "api_key: abc123abc", 5, "name that in api_key_env"),
         ("judge: local", "model: local", 3, "duplicate key"),
@@ -86,7 +86,7 @@ def test_the_command_names_file_line_and_fix(project, server, spec, old, new, li
         ("model: local", "model: ${vars.modle}", 2, "names no key"),
         ("model: local", "model: ${oc.env:NOT_SET}", 2, "NOT_SET is not set"),
         ("gates:", "group_by: [topik]\ngates:", 20, 'no column "topik"'),
-        ("gates:", "execution: {max_cost: 1}\ngates:", 6, "Give it price"),
+        ("gates:", "execution: {max_cost: 1}\ngates:", 2, "Give it price"),
     ],
 )
 def test_each_kind_of_mistake(project, server, spec, old, new, line, said):
