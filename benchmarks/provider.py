@@ -17,6 +17,7 @@ import zlib
 from collections import Counter
 from typing import Any
 
+ROW_NUMBER = re.compile(r"Question (\d+):")
 CONTENT_LENGTH = re.compile(rb"(?i)\r\ncontent-length: *(\d+)")
 
 
@@ -106,7 +107,9 @@ class Provider:
         return Answer(self._reply(request), delay=self._queued(work))
 
     def _reply(self, request: dict) -> dict:
-        seed = zlib.crc32(str(request["messages"]).encode())
+        prompt = str(request["messages"])
+        # A benchmark's row gets the same verdict whichever tool's prompt it comes in.
+        seed = int(row[1]) if (row := ROW_NUMBER.search(prompt)) else zlib.crc32(prompt.encode())
         if schema := (request.get("response_format") or {}).get("json_schema", {}).get("schema"):
             return completion(json.dumps(instance_of(schema, schema, seed)))
         if request.get("tools"):

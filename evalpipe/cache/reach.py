@@ -291,7 +291,7 @@ class Reach:
             for node in (node for statement in statements for node in ast.walk(statement)):
                 if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
                     self._global(vars(module), [node.id])
-                elif isinstance(node, ast.Attribute):
+                elif isinstance(node, ast.Attribute) and node.attr in ("environ", "getenv"):
                     self.names.add(node.attr)
                 elif isinstance(node, ast.Constant) and isinstance(node.value, str):
                     self.texts.add(node.value)

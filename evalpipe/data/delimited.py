@@ -1,6 +1,7 @@
 """CSV and TSV files. Every cell is text, exactly as written."""
 
 import csv
+import io
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -19,7 +20,7 @@ def read_delimited(reading: Reading, path: Path, encoding: str | None) -> None:
     """Add the rows of a file whose cells are set apart by commas, semicolons, tabs or bars."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST))
     with open_text(path, encoding) as file:
-        sample = list(islice(file.readlines(_SAMPLE), 2000))
+        sample = list(islice(io.StringIO(file.read(_SAMPLE), newline=""), 2000))
         if sample and "\0" in sample[0]:
             raise not_text(path, encoding)
         file.seek(0)

@@ -48,7 +48,7 @@ def _is_title(lines: Sequence[Line], position: int, below: list[int]) -> bool:
         return False
     widths = sorted(width(lines[n][1]) for n in below)
     if width(cells) == 1 or (sum(bool(cell.strip()) for cell in cells) == 1 and len(cells) > 2):
-        return widths[len(widths) // 2] > 1 or bool(known_names(lines[below[0]][1]))
+        return widths[(len(widths) - 1) // 2] > 1 or bool(known_names(lines[below[0]][1]))
     block = [width(cells) for _, cells in lines[position:after_gap]]
     return bool(after_gap) and (width(next_block) > max(block) or known_names(next_block) > 0)
 

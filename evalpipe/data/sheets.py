@@ -43,7 +43,7 @@ def _only_sheet(book: CalamineWorkbook, path: Path, reading: Reading) -> str:
 
 
 def _lines(book: CalamineWorkbook, name: str) -> Iterator[grid.Line]:
-    sheet = book.get_sheet_by_name(name)
+    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
     for number, cells in enumerate(sheet.iter_rows() if sheet.start else (), 1):
         yield number, [cell if type(cell) is str else _text(cell) for cell in cells]
 

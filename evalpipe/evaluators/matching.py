@@ -55,10 +55,8 @@ def _matches(output: Any, reference: Any, normalize: str | None) -> bool:
         if not normalize or isinstance(output, list | dict) or isinstance(reference, list | dict):
             return False
         output, reference = as_text(output), as_text(reference)
-    if normalize and (wanted := squad(reference)):
-        return squad(output) == wanted
-    if normalize:  # all of the reference is articles or punctuation, as "A" is
-        return bool(output.strip().lower() == reference.strip().lower())
+    if normalize:
+        return squad(output) == squad(reference)
     return composed(output.strip()) == composed(reference.strip())
 
 
@@ -68,7 +66,7 @@ def exact_match(
 ) -> bool | None:
     """1 if the output is a reference, outer spaces and Unicode composition aside.
 
-    `normalize: squad` also ignores case, punctuation and English articles.
+    `normalize: squad` also ignores case, punctuation and English articles, as SQuAD's script does.
     """
     if not (options := references(expected)):
         return None

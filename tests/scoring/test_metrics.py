@@ -31,7 +31,6 @@ OVERLAPS = ["token_f1", "rouge1", "rouge2", "rougeL", "bleu", "chrf"]
         ("exact_match", {}, {"a": 1, "b": 2}, '{"b": 2, "a": 1}', 1),
         ("exact_match", {"normalize": "squad"}, "The  Eiffel tower.", "eiffel Tower", 1),
         ("exact_match", {"normalize": "squad"}, "八点。", "八点", 1),
-        ("exact_match", {"normalize": "squad"}, "", "A", 0),
         ("token_f1", {}, "the red big cat", ["a dog", "red cat"], 0.8),
         ("token_f1", {}, "火车九点", "火车八点", 0.75),
         ("contains", {}, "It is Oslo.", ["Bergen", "Oslo"], 1),

@@ -18,11 +18,11 @@ _NEARLY_NORMAL = 400
 _BLOCKS = 2000
 
 
-def edges(values: Values, bounds: Interval | None) -> Interval:
+def edges(values: Values, bounds: Interval | None, least_reach: float = 0) -> Interval:
     """How low and high a score could be: its bounds, or else some way past those that were seen."""
     low, high, mean = float(values.min()), float(values.max()), float(values.mean())
     known = bounds or ((0.0, 1.0) if low >= 0 and high <= 1 else (-math.inf, math.inf))
-    reach = 15 / len(values)  # by simulation, enough for log-normal scores
+    reach = max(15 / len(values), least_reach)  # by simulation, enough for log-normal scores
     below, above = low - reach * (mean - low), high + reach * (high - mean)
     if math.isfinite(known[1] - known[0]):
         return min(known[0], low), max(known[1], high)
@@ -89,7 +89,9 @@ def quantile_interval(values: Values, share: float, bounds: Interval | None) -> 
     """The bootstrap interval of a quantile, in its exact form: two of the ordered values."""
     from scipy.special import bdtr
 
-    count, (low, high) = len(values), edges(values, bounds)
+    # With too few rows to reach that far into the tail, an edge stands in for the missing one.
+    count, enough = len(values), math.log(ALPHA / 2) / math.log(min(max(share, 1 - share), 0.999))
+    low, high = edges(values, bounds, 1 + math.log(enough / count))
     reach = 3 * math.sqrt(count) + 2
     ranks = np.arange(
         max(0, int(count * share - reach)), min(count, int(count * share + reach)) + 1

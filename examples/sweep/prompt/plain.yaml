@@ -1,0 +1,3 @@
+# @package _global_
+target:
+  prompt: "{input} Reply with the number alone."

@@ -1,0 +1,2 @@
+dataset: {name: questions}
+evaluators: [exact_match, corpus_chrf]

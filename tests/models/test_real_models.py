@@ -1,0 +1,110 @@
+"""Real models on the CPU. One this small tests the protocol, and says nothing of a judge's quality."""
+
+import json
+import socket
+import subprocess
+import time
+import urllib.request
+
+import pytest
+from support import ROOT
+
+import evalpipe as ep
+
+pytestmark = pytest.mark.models
+
+
+@pytest.fixture(scope="module")
+def endpoint():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    options = [
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "-c",
+        "4096",
+        "--jinja",
+        "--offline",
+        "--no-webui",
+    ]
+    process = subprocess.Popen(
+        ["llama-server", "-m", ROOT / ".models/smol.gguf", *options], stderr=subprocess.DEVNULL
+    )
+    try:
+        for _ in range(600):
+            assert process.poll() is None
+            try:
+                urllib.request.urlopen(f"http://127.0.0.1:{port}/health").close()
+                break
+            except OSError:
+                time.sleep(0.1)
+        yield f"http://127.0.0.1:{port}/v1"
+    finally:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture(params=["auto", "litellm"])
+def model(request, endpoint):
+    params = {"temperature": 0, "max_tokens": 300, "repeat_penalty": 1.3}
+    return {
+        "name": "hosted_vllm/smol",
+        "api_base": endpoint,
+        "version": 1,
+        "transport": request.param,
+        "params": params,
+    }
+
+
+def test_a_real_model_answers_and_judges(project, model):
+    cities = {"France": "Paris", "Italy": "Rome", "Japan": "Tokyo"}
+    rows = [
+        {"input": f"What is the capital of {land}?", "expected": city}
+        for land, city in cities.items()
+    ]
+    target = {"prompt": "{input} Answer in one short sentence.", "params": {"max_tokens": 20}}
+    judge = {
+        "use": "classifier",
+        "params": {"prompt": "Does this name a city? {output}", "choices": {"yes": 1, "no": 0}},
+    }
+    project.spec(
+        dataset=rows,
+        model="smol",
+        judge="smol",
+        models={"smol": model},
+        target=target,
+        evaluators={"contains": None, "city": judge},
+    )
+    finished = project.run()
+    assert finished.metrics["contains"]["mean"] >= 2 / 3
+    assert sum(finished.metrics["city"]["labels"].values()) == 3
+    assert finished.run["stages"]["city"]["output_tokens"] > 10
+    assert [
+        stage["computed"]
+        for name, stage in project.run().run["stages"].items()
+        if name != "contains"
+    ] == [0, 0]
+
+
+def test_real_logprobs_weight_a_score(model):
+    polite = ep.builtin(
+        "criteria", criteria="Is polite", template="{criteria}: {text}", scale=(1, 5), logprobs=True
+    )
+    (line,) = ep.evaluate([{"output": "Thank you!"}], [polite], judge=model).scores.itertuples()
+    assert json.loads(line.metadata)["weighted"]
+    assert 0 < line.score < 1
+
+
+def test_local_embeddings():
+    outputs = [
+        "The train leaves at eight.",
+        "The train departs at 8 o'clock.",
+        "Bananas are yellow.",
+        "",
+    ]
+    rows = [{"output": output, "expected": outputs[0]} for output in outputs]
+    same, close, far, empty = ep.evaluate(rows, ["embedding_similarity"]).scores["score"]
+    assert (same, empty) == (pytest.approx(1), 0)
+    assert far < 0.2 < 0.7 < close

@@ -1,0 +1,146 @@
+import csv
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+import openpyxl
+import pytest
+from support import COMMAND, questions
+
+import evalpipe as ep
+from benchmarks.provider import Behaviour
+
+CELLS = [
+    '=HYPERLINK("http://x")',
+    "@SUM(1)",
+    "+cmd|x",
+    "- a point",
+    "\t=1",
+    "-3",
+    "-1.5e3",
+    "plain",
+]
+TABLE = ["| a | b |\n| - | - |\n| 1 | 2 |"]
+
+
+@pytest.fixture
+def run():
+    return ep.evaluate(
+        [{"output": cell, "context": TABLE, "n": -3} for cell in CELLS], ["json_valid"], name="r"
+    )
+
+
+def test_no_cell_of_a_csv_export_is_a_formula(project, run):
+    project.cli("export", "r", "out.csv")
+    with Path("out.csv").open(encoding="utf-8-sig", newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header[:4] == ["output", "context", "n", "json_valid_score"]
+    assert [row[0] for row in rows] == [f"'{cell}" for cell in CELLS[:5]] + CELLS[5:]
+    assert rows[0][2] == "-3"
+
+
+def test_no_cell_of_a_sheet_is_a_formula(project, run):
+    project.cli("export", "r", "out.xlsx")
+    _, *rows = openpyxl.load_workbook("out.xlsx").active.iter_rows()
+    assert [(row[0].value, row[0].data_type, row[2].value) for row in rows] == [
+        (cell, "s", -3) for cell in CELLS
+    ]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "jsonl", "parquet"])
+def test_an_export_reads_back_with_a_table_still_one_context(run, suffix):
+    from evalpipe.report.export import export
+
+    def same(context: list[str]):
+        return context == TABLE
+
+    export(run, Path(f"out.{suffix}"))
+    again = ep.evaluate(
+        f"out.{suffix}", [same, ep.builtin("recorded").bind(score="json_valid_score")]
+    ).metrics
+    assert (again["same"]["mean"], again["recorded"]["mean"]) == (
+        1,
+        run.metrics["json_valid"]["mean"],
+    )
+
+
+def test_show_and_errors_by_cause(project):
+    def answer(question):
+        number = int(question.split()[1])
+        if number % 10 < 2:
+            raise (KeyError(f"key {number}"), OSError(f"disk {number} \x1b[31m[bold]"))[number % 10]
+        return f"answer {number * (number != 7)}"
+
+    ep.evaluate(questions(200), ["exact_match", "token_f1"], answer, name="r")
+    out = project.cli("show", "r", "--limit", "0", "--errors").out
+    summary = out.partition("Rows with errors")[0].splitlines()
+    assert len(summary) <= 24
+    assert max(map(len, summary)) <= 80
+    assert sum(line.startswith("20 errors in target") for line in summary) == 2
+    assert ("\x1b" in out, "[bold]" in out, out.count("Traceback")) == (False, True, 40)
+    worst = project.cli("show", "r", "--metric", "exact_match", "--limit", "41", "--json").json[
+        "worst_rows"
+    ]
+    assert (worst[-1]["row_id"], worst[-1]["output"], worst[-1]["scores"]) == (
+        "8",
+        "answer 0",
+        {"exact_match": {"score": 0}},
+    )
+
+
+def test_view_opens_the_report(project, run):
+    browser = project.write("browser", "#!/bin/sh\necho $1 > opened\n")
+    browser.chmod(0o755)
+    project.cli("view", "r", env={"BROWSER": str(browser.resolve())})
+    assert Path("opened").read_text().strip() == (run.path / "report.html").resolve().as_uri()
+
+
+def test_a_terminal_gets_live_progress(project, server):
+    server.behaviour = Behaviour(latency=0.1)
+    model = server.model(concurrency=2, price={"input": 10, "output": 0})
+    project.spec(
+        dataset=questions(20), model=model, target={"prompt": "{input}"}, evaluators=["exact_match"]
+    )
+    ours, theirs = pty.openpty()
+    process = subprocess.Popen(
+        [*COMMAND, "run", "spec.yaml"],
+        stdout=subprocess.PIPE,
+        stderr=theirs,
+        env=os.environ | {"TERM": "xterm"},
+    )
+    os.close(theirs)
+    shown = b""
+    with pytest.raises(OSError):  # how a terminal says that the other side has closed
+        while chunk := os.read(ours, 4096):
+            shown += chunk
+        raise OSError
+    assert all(text in shown.decode() for text in ("target", "/20", "/s", "$0.0", "left"))
+    assert b"\x1b" not in process.communicate()[0]
+
+
+def test_help_is_light_and_has_examples(project):
+    check = "import sys, atexit; atexit.register(lambda: print({'pandas', 'litellm', 'numpy', 'pydantic'} & set(sys.modules))); from evalpipe.cli import main; main()"
+    out = subprocess.run(
+        [sys.executable, "-c", check, "run", "--help"], capture_output=True, text=True
+    ).stdout
+    assert "evalpipe run configs/rag.yaml" in out
+    assert out.endswith("set()\n")
+    assert project.cli("--version").out == f"evalpipe {ep.__version__}\n"
+    completing = {
+        "_EVALPIPE_COMPLETE": "complete_bash",
+        "COMP_WORDS": "evalpipe ca",
+        "COMP_CWORD": "1",
+    }
+    assert project.cli(env=completing).out.split() == ["calibrate", "cache"]
+
+
+def test_the_list_of_evaluators(project):
+    assert "retrieved_ids" in project.cli("evaluators").out
+    assert "<reference>" in project.cli("evaluators", "correctness").out
+    found = project.cli("evaluators", "levenshtein", "--json").json
+    assert (found["direction"], [each["name"] for each in found["inputs"]]) == (
+        "minimize",
+        ["output", "expected"],
+    )
