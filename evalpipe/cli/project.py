@@ -45,7 +45,7 @@ def evaluators(
     json: Json = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print the reference page.")] = False,
 ) -> None:
-    """List the built-in evaluators, with their inputs, params and direction."""
+    """List the built-in evaluators, or describe one."""
     from evalpipe.cli.tables import line, table
     from evalpipe.evaluators import reference
 

@@ -57,7 +57,10 @@ def view(run: RunName, outputs: Outputs = None) -> None:
 
 
 def export(run: RunName, file: Path, json: Json = False, outputs: Outputs = None) -> None:
-    """Write a run's rows and scores as .csv, .xlsx, .jsonl or .parquet."""
+    """Write a run's rows and scores to a table.
+
+    FILE ends in .csv, .tsv, .xlsx, .jsonl or .parquet.
+    """
     from evalpipe.report.export import export as write
     from evalpipe.results.store import find_run
 
@@ -75,7 +78,7 @@ def compare(
     junit: JunitFile = None,
     markdown: MarkdownFile = None,
 ) -> None:
-    """Say whether runs are better or worse than a base, on paired rows.
+    """Say whether runs are better or worse than a base.
 
     \b
       evalpipe compare before after

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from evalpipe.cli.tables import Cell, line, table
+from evalpipe.core.score import TARGET_FAILED
 from evalpipe.core.table import rows_of
 from evalpipe.core.values import preview
 from evalpipe.report import ranking, wording
@@ -52,7 +53,12 @@ def print_rows(rows: Sequence[dict[str, Any]], title: str, with_tracebacks: bool
         told = {
             m.get("error") or m.get("explanation") or m.get("label"): n for n, m in marks.items()
         }
-        cells += [[(f"  {name}", "dim"), preview(text, 300)] for text, name in told.items() if text]
+        for text, name in told.items():
+            if text:
+                owner = "target" if text.startswith(TARGET_FAILED) else name
+                cells.append(
+                    [(f"  {owner}", "dim"), preview(text.removeprefix(TARGET_FAILED), 300)]
+                )
         table(None, cells)
         tracebacks = (each.get("traceback") for each in (row, *marks.values()))
         if with_tracebacks and (traceback := next(filter(None, tracebacks), None)):

@@ -81,13 +81,18 @@ def tradeoff(sweep: Sweep) -> dict[str, Any] | None:
         )
     else:
         xs = [stage["latency"] or 0.0 for stage in stages]
-        title, unit, shown = "latency", "the target's mean latency", f"{max(xs) * 1.15:.2g} s"
+        title, unit, shown = (
+            "latency",
+            "the target's mean latency",
+            wording.duration(max(xs) * 1.15),
+        )
     plots = []
     for name in [name for name in shared if sweep[0].metric(name).bounded()][:6]:
         figures = [wording.figure(run, name) for run in sweep]
         if ends := [end for value, ci in figures if value is not None for end in ci or [value]]:
             margin = (max(ends) - min(ends)) * 0.1 or 0.05
-            low, high = min(ends) - margin, max(ends) + margin
+            least, most = axis(sweep, name)
+            low, high = max(least, min(ends) - margin), min(most, max(ends) + margin)
             points = [
                 {"run": number, "x": _place(x, 0, max(xs) * 1.15), "value": wording.number(value)}
                 | bar

@@ -1,6 +1,7 @@
 """The rows that a report holds, as the data that its script draws."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ _MOST_ROWS, _MOST_LINES, _FEWEST_ROWS = 1000, 4000, 20
 _MOST_TRIALS, _MOST_SPANS = 10, 60
 _BYTES = 6 << 20
 _LONGEST = 6000
+_ANSWER_KEYS = ("answer", "output", "response", "text")
 _OF_SCORE = ("score", "label", "explanation", "error")
 
 
@@ -33,7 +35,8 @@ def report_rows(sweep: Sweep) -> dict[str, Any]:
     chosen = np.concatenate([order[:worst], order[worst:][np.sort(drawn)]])
     sides = [_sides(run, own[chosen]) for run, own in zip(sweep, places, strict=True)]
     longest = max(300, min(_LONGEST, _BYTES // (4 * len(chosen) * len(sweep))))
-    rows = [_row(base, list(own), longest) for own in zip(*sides, strict=True)]
+    columns = _shown_columns(base)
+    rows = [_shortened(_row(columns, own), longest) for own in zip(*sides, strict=True)]
     return {"rows": rows, "total": count, "worst": worst}
 
 
@@ -52,90 +55,101 @@ def _places(base: Run, run: Run) -> Places:
     return places
 
 
-def _sides(run: Run, places: Places) -> list[dict[str, Any] | None]:
-    """What one run has for each chosen row: its lines, its scores and its flags."""
-    rows, trials = places[places >= 0], run.n_trials
-    lines = rows_of(run.reader("rows").take(run.lines(rows.tolist())))
-    sides: list[dict[str, Any]] = [
-        {
-            "lines": lines[n * trials : (n + 1) * trials][:_MOST_TRIALS],
-            "scores": {},
-            "flags": set(),
-            "run": run,
-        }
-        for n in range(len(rows))
-    ]
-    for metric in ranking.row_metrics(run):
-        said = rows_of(run.score_lines(metric.name, rows.tolist(), _OF_SCORE))
-        values, good = metric.values[rows].tolist(), ranking.goodness(metric)[rows].tolist()
-        is_bounded = bool(metric.bounded())
-        for n, (side, flips) in enumerate(zip(sides, metric.flips()[rows], strict=True)):
-            own = said[n * trials : (n + 1) * trials]
-            given = [
-                {k: v for k, v in mark.items() if v is not None} for mark in own[:_MOST_TRIALS]
-            ]
-            side["scores"][metric.name] = [values[n], good[n] if is_bounded else None, given]
+@dataclass
+class _Side:
+    """What one run has for a row."""
+
+    trials: list[dict[str, Any]]
+    first_line: Row
+    scores: dict[str, list[Any]] = field(default_factory=dict)
+    """For each metric: the row's score, how good that is from 0 to 1, and each trial's marks."""
+    flags: set[str] = field(default_factory=set)
+
+    @property
+    def gist(self) -> bytes:
+        """Its answer and its bounded scores: what makes a row count as changed."""
+        goodness = {name: good for name, (_, good, _) in self.scores.items()}
+        return dumps([self.trials[0]["output"][:1], goodness])
+
+
+def _sides(run: Run, places: Places) -> list[_Side | None]:
+    rows, count = places[places >= 0].tolist(), run.n_trials
+    lines = _grouped(rows_of(run.reader("rows").take(run.lines(rows))), count)
+    sides = [_Side([_trial(run, line) for line in own[:_MOST_TRIALS]], own[0]) for own in lines]
+    metrics, gated = ranking.row_metrics(run), {gate["metric"] for gate in run.summary["gates"]}
+    bounded = {metric.name for metric in metrics if metric.bounded()}
+    for metric in metrics:
+        said = _grouped(rows_of(run.score_lines(metric.name, rows, _OF_SCORE)), count)
+        goodness = (
+            ranking.goodness(metric)[rows] if metric.name in bounded else [np.nan] * len(rows)
+        )
+        can_fail = metric.name in (gated & bounded or bounded)
+        facts = (
+            sides,
+            said,
+            metric.values[rows].tolist(),
+            map(float, goodness),
+            metric.flips()[rows],
+        )
+        for side, marks, value, good, flips in zip(*facts, strict=True):
+            given = [{key: v for key, v in mark.items() if v is not None} for mark in marks]
+            side.scores[metric.name] = [value, good, given[:_MOST_TRIALS]]
             flags = {
-                "failed": (is_bounded and good[n] < 0.5) or any(m["label"] == "fail" for m in own),
-                "errored": any(mark["error"] for mark in own),
+                "failed": (can_fail and good < 0.5) or any(m["label"] == "fail" for m in marks),
+                "errored": any(mark["error"] for mark in marks),
                 "flaky": flips,
             }
-            side["flags"] |= {flag for flag, is_set in flags.items() if is_set}
+            side.flags.update(flag for flag, is_set in flags.items() if is_set)
     found = iter(sides)
     return [next(found) if place >= 0 else None for place in places]
 
 
-def _row(base: Run, sides: list[Any], longest: int) -> dict[str, Any]:
-    first, fields = sides[0]["lines"][0], base.summary["fields"]
-    roles = {column: role for role, column in fields.items()}
-    own = [name for name in base.summary["columns"] if name != base.summary["id_column"]]
-    own = sorted(own, key=lambda name: (roles.get(name) != "input", name not in roles))
-    shown = {name: first[name] for name in own if roles.get(name) != "output"}
+def _grouped(lines: list[Row], trials: int) -> list[list[Row]]:
+    return [lines[start : start + trials] for start in range(0, len(lines), trials)]
+
+
+def _row(columns: list[str], sides: Sequence[_Side | None]) -> dict[str, Any]:
     present = [side for side in sides if side]
-    flags = set().union(*(side["flags"] for side in present))
-    flags |= (
-        {"errored"}
-        if any(line.get("target_error") for s in present for line in s["lines"])
-        else set()
-    )
-    for side in present[1:]:
-        pairs = (
-            (score, side["scores"].get(name, score)) for name, score in sides[0]["scores"].items()
-        )
-        if any(dumps(old[1]) != dumps(new[1]) for old, new in pairs) or _answer(side) != _answer(
-            sides[0]
-        ):
-            flags.add("changed")
-    runs = [
-        side
-        and {
-            "trials": [_trial(side["run"], line) for line in side["lines"]],
-            "scores": side["scores"],
-        }
-        for side in sides
-    ]
-    row = {"id": first["row_id"], "fields": _readable(shown), "flags": sorted(flags), "runs": runs}
-    return dict(_shortened(row, longest))
+    line, flags = present[0].first_line, {flag for side in present for flag in side.flags}
+    if len(present) > 1 and len({side.gist for side in present}) > 1:
+        flags.add("changed")
+    return {
+        "id": line["row_id"],
+        "fields": _readable({name: line[name] for name in columns}),
+        "flags": sorted(flags),
+        "runs": [side and {"trials": side.trials, "scores": side.scores} for side in sides],
+    }
 
 
-def _answer(side: dict[str, Any]) -> Any:
-    return side["lines"][0].get(side["run"].summary["fields"].get("output"))
+def _shown_columns(run: Run) -> list[str]:
+    """The input first, then the other usual fields, then the rest."""
+    roles = {column: role for role, column in run.summary["fields"].items()}
+    own = (name for name in run.summary["columns"] if name != run.summary["id_column"])
+    shown = (name for name in own if roles.get(name) != "output")
+    return sorted(shown, key=lambda name: (roles.get(name) != "input", name not in roles))
 
 
 def _readable(fields: Row) -> list[list[Any]]:
-    """Pairs, since a script's objects reorder their keys. A list of texts stays a list."""
+    """Pairs, since a script's objects reorder their keys. A list stays a list, of texts."""
     return [[name, _texts(value)] for name, value in fields.items() if value not in (None, "")]
 
 
 def _texts(value: Any) -> Any:
     items = unpacked(value)
-    return list(map(as_text, items)) if isinstance(items, list) else as_text(value)
+    return list(map(_line, items)) if isinstance(items, list) else as_text(value)
+
+
+def _line(item: Any) -> str:
+    if not isinstance(item, dict):
+        return as_text(item)
+    return "  ·  ".join(f"{name}: {as_text(value)}" for name, value in item.items())
 
 
 def _trial(run: Run, line: Row) -> dict[str, Any]:
     output = line.get(run.summary["fields"].get("output"))
+    parts = _readable(output) if isinstance(output, dict) else [["", _texts(output)]]
     trial = {
-        "output": _readable(output) if isinstance(output, dict) else [["", _texts(output)]],
+        "output": sorted(parts, key=lambda part: part[0] not in _ANSWER_KEYS),
         "error": line.get("target_traceback") or line.get("target_error"),
         "reasoning": line.get("target_reasoning"),
         "latency": line.get("target_latency"),
@@ -167,12 +181,16 @@ def _contents(step: spans.Span) -> Row:
     return {"input": spans.input_of(step), "output": documents or spans.output_of(step)}
 
 
-def _shortened(value: Any, longest: int) -> Any:
+def _shortened(row: dict[str, Any], longest: int) -> Any:
+    return _cut(row, longest) if len(dumps(row)) > longest else row
+
+
+def _cut(value: Any, longest: int) -> Any:
     if isinstance(value, str):
         return value if len(value) <= longest else f"{value[:longest]}… [{len(value):,} characters]"
     if isinstance(value, dict):
-        return {key: _shortened(item, longest) for key, item in value.items()}
-    if isinstance(value, Sequence):
+        return {key: _cut(item, longest) for key, item in value.items()}
+    if isinstance(value, list):
         more = [f"… [{len(value):,} items]"] * (len(value) > 100 and isinstance(value[0], str))
-        return [_shortened(item, longest) for item in (value[:100] if more else value)] + more
+        return [_cut(item, longest) for item in (value[:100] if more else value)] + more
     return value

@@ -20,7 +20,7 @@ def number(value: float | None, signed: bool = False) -> str:
     size, sign = abs(value), "+" * signed
     if size >= 1000:
         return f"{value:{sign},.0f}"
-    if 1e-12 < size < 0.001:
+    if 1e-12 < size < 0.0005:
         return f"{value:{sign}.2g}"
     return f"{value + 0.0:{sign}z.{1 if size >= 100 else 2 if size >= 10 else 3}f}"
 
@@ -38,6 +38,8 @@ def dollars(amount: float | None) -> str:
 
 
 def duration(seconds: float) -> str:
+    if seconds < 0.1:
+        return f"{seconds * 1000:.{0 if seconds >= 0.01 else 1}f} ms"
     if seconds < 60:
         return f"{seconds:.{1 if seconds < 10 else 0}f} s"
     minutes, rest = divmod(round(seconds), 60)

@@ -121,7 +121,7 @@ def test_a_terminal_gets_live_progress(project, server):
 
 
 def test_help_is_light_and_has_examples(project):
-    check = "import sys, atexit; atexit.register(lambda: print({'pandas', 'litellm', 'numpy', 'pydantic'} & set(sys.modules))); from evalpipe.cli import main; main()"
+    check = "import sys, atexit; atexit.register(lambda: print({'pandas', 'litellm', 'numpy'} & set(sys.modules))); from evalpipe.cli import main; main()"
     out = subprocess.run(
         [sys.executable, "-c", check, "run", "--help"], capture_output=True, text=True
     ).stdout

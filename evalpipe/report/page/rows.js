@@ -24,13 +24,14 @@ const scoreOf = (side, name) => (side && Object.hasOwn(side.scores, name) ? side
 
 function number(value) {
   if (Number.isInteger(value)) return value.toLocaleString("en");
-  return Math.abs(value) < 0.01 ? value.toPrecision(2) : value.toFixed(2);
+  return Math.abs(value) < 0.01 ? value.toPrecision(1) : value.toFixed(2);
 }
+
+const duration = (seconds) => (seconds < 1 ? `${Number((seconds * 1000).toPrecision(2))} ms` : `${seconds.toFixed(1)} s`);
 
 function answerOf(trial) {
   if (trial.error) return trial.error.trim().split("\n").pop();
-  const named = trial.output.find(([name]) => /^(answer|output|response|text)$/.test(name));
-  return flat((named || trial.output[0] || ["", ""])[1]);
+  return flat(trial.output[0]?.[1] ?? "");
 }
 
 function chip(value, goodness, marks) {
@@ -71,7 +72,7 @@ function fieldList(fields, baseFields = []) {
     let content = value || make("small", "", "(empty)");
     if (Array.isArray(value)) {
       const marked = (item) => (Array.isArray(old) && !old.includes(item) ? make("ins", "", item) : item);
-      content = make("ol", "", value.map((item) => make("li", "", marked(item))));
+      content = make("ol", value.length > 1 ? "" : "lone", value.map((item) => make("li", "", marked(item))));
     } else if (typeof old === "string" && old !== value) {
       content = wordDiff(old, value);
     }
@@ -87,7 +88,7 @@ function traceOf(trial) {
     extent.style.width = `${Math.max(1, (100 * span.seconds) / total)}%`;
     const name = make("span", span.error ? "error" : "", span.name, " ", make("small", "", span.kind));
     name.style.paddingLeft = `${span.depth * 14}px`;
-    const time = make("small", "n", `${number(span.seconds)} s`);
+    const time = make("small", "n", duration(span.seconds));
     const fields = span.error ? [...span.fields, ["error", span.error]] : span.fields;
     return make("details", "span", make("summary", "", name, make("div", "track", extent), time), fieldList(fields));
   });
@@ -101,7 +102,7 @@ function trialCard(row, run, index) {
   const title = [several ? data.labels[run] : "Output", side.trials.length > 1 && `trial ${index + 1}`];
   const marks = Object.entries(side.scores).map(([name, [, goodness, trials]]) => {
     const mark = trials[index];
-    const agrees = trials.every((other) => other.score === mark.score);
+    const agrees = trials.every((other) => (other.score ?? mark.score) === mark.score);
     const error = !trial.error && mark.error && make("span", "error", mark.error, "\n");
     const label = "score" in mark && mark.label && make("b", "", mark.label, " ");
     const score = chip(mark.score ?? null, agrees ? goodness : null, [mark]);
@@ -109,7 +110,7 @@ function trialCard(row, run, index) {
   });
   return make("div", "side",
     make("h3", "", runKey(run), title.filter(Boolean).join(", "),
-      "latency" in trial && make("small", "", `${number(trial.latency)} s`)),
+      "latency" in trial && make("small", "", duration(trial.latency))),
     trial.error ? make("pre", "error", trial.error) : fieldList(trial.output, base.error ? [] : base.output),
     trial.reasoning && make("details", "", make("summary", "", "Reasoning"), make("pre", "", trial.reasoning)),
     make("dl", "marks", ...marks),
