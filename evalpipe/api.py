@@ -16,7 +16,7 @@ from evalpipe.core.errors import Key, UsageError
 from evalpipe.core.files import outputs_folder
 from evalpipe.core.secrets import load_environment
 from evalpipe.engine.caller import Caller
-from evalpipe.engine.pipeline import Execution, Options
+from evalpipe.engine.pipeline import ExecutionSettings, Options
 from evalpipe.engine.planner import plan
 from evalpipe.engine.runner import execute
 from evalpipe.llm.model import Model
@@ -157,7 +157,7 @@ def _document(data: Any, evaluators: Any, run_fn: Any, settings: dict[str, Any])
     for name, value in settings.items():
         if isinstance(value, Model):
             value = {"name": value.name, **value.options}
-        if name in TargetSpec.model_fields or name in Execution.model_fields:
+        if name in TargetSpec.model_fields or name in ExecutionSettings.model_fields:
             block = "target" if name in TargetSpec.model_fields else "execution"
             document[block] = document.get(block, {}) | {name: value}
         else:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from evalpipe import __version__
-from evalpipe.cli import data, project, results, running
+from evalpipe.cli import datasets, project, results, running, traces
 from evalpipe.cli.output import Interrupted, flush, note
 from evalpipe.core.errors import Stop, UsageError
 
@@ -56,8 +56,8 @@ for _command in (
 for _name, _help, _commands in (
     ("runs", "List and delete stored runs.", results.RUNS),
     ("cache", "See and prune the cache.", running.CACHE),
-    ("datasets", "Keep versioned test sets.", data.DATASETS),
-    ("traces", "Import, search and read traces.", data.TRACES),
+    ("datasets", "Keep versioned test sets.", datasets.COMMANDS),
+    ("traces", "Import, search and read traces.", traces.COMMANDS),
 ):
     app.add_typer(_group := typer.Typer(help=_help, **_STYLE), name=_name)
     for _verb, _command in _commands.items():

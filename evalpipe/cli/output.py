@@ -15,10 +15,15 @@ Outputs = Annotated[
         metavar="DIR", help="The folder of all state. [default: outputs, or EVALPIPE_OUTPUTS]"
     ),
 ]
+Limit = Annotated[int, typer.Option("--limit", "-n", min=0, help="How many to show; 0 for all.")]
 RunName = Annotated[
     str,
     typer.Argument(metavar="RUN", help="A run's folder, its id, or a spec's name for its latest."),
 ]
+
+
+def option(help: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar)
 
 
 class Interrupted(KeyboardInterrupt):

@@ -5,11 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from evalpipe.cli.output import Json, Outputs, RunName, note, print_json, report
+from evalpipe.cli.output import Json, Limit, Outputs, RunName, note, print_json, report
 from evalpipe.cli.running import JunitFile, MarkdownFile, print_sweep
 from evalpipe.core.errors import UsageError
-
-Limit = Annotated[int, typer.Option("--limit", "-n", min=0, help="How many to show.")]
 
 
 def show(
@@ -37,7 +35,7 @@ def show(
     print_rows(rows, f"{'Rows with errors' if errors else 'Worst rows'}{of_run}", errors)
 
 
-def view(run: RunName, outputs: Outputs = None) -> None:
+def view(run: RunName, json: Json = False, outputs: Outputs = None) -> None:
     """Open a run's report in the browser. A spec's name opens its latest run or sweep."""
     import webbrowser
 
@@ -51,7 +49,7 @@ def view(run: RunName, outputs: Outputs = None) -> None:
     path = folder.with_name(f"sweep-{sweep}.html") if len(runs) > 1 else folder / "report.html"
     if not path.is_file():
         write_report(Sweep(runs, compare_runs(runs, strict=False)), path)
-    report(None, False, str(path))
+    report({"path": str(path)}, json, str(path))
     if not webbrowser.open(path.resolve().as_uri()):
         note("no browser was found: open that file yourself")
 

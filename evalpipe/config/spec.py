@@ -8,7 +8,7 @@ from evalpipe.core.evaluator import Scope
 from evalpipe.core.score import Direction
 from evalpipe.core.settings import Strict
 from evalpipe.data.selection import Selection
-from evalpipe.engine.pipeline import Execution
+from evalpipe.engine.pipeline import ExecutionSettings
 from evalpipe.llm.settings import ModelSettings
 from evalpipe.results.gates import Gate
 
@@ -150,5 +150,5 @@ class Spec(Strict):
     group_by: Texts = Field(default=[], description="Columns to give every metric per slice of.")
     gates: dict[str, Gate] = {}
     baseline: str | None = Field(default=None, description="A file from `evalpipe baseline`.")
-    execution: Execution = Field(default_factory=Execution)
+    execution: ExecutionSettings = Field(default_factory=ExecutionSettings)
     vars: dict[str, Any] = Field(default={}, description="Free values, for ${vars.x}.")

@@ -74,6 +74,8 @@ class YamlFile:
             return too_deep(f"{self.path}:{line + 1}: a value")
         if "\t" in typed[: len(typed) - len(typed.lstrip())]:
             hint = "Indent with spaces, not tabs."
+        elif "\u00a0" in "".join(self.text.splitlines()[max(0, line - 1) : line + 1]):
+            hint = "There is a non-breaking space here or just above. Type a plain one."
         elif "escape" in (error.problem or ""):
             hint = "Put a text with backslashes in single quotes."
         else:

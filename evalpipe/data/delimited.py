@@ -57,7 +57,8 @@ def _dialect(sample: list[str], hint: str | None, path: Path) -> dict[str, Any]:
         body = [cells for _, cells in lines[position:] if grid.width(cells)] or [[]]
         even = sum(len(cells) == len(body[0]) for cells in body) / len(body)
         several = grid.width(body[0]) > 1 or len(body[0]) > 1
-        spaced = several and all(cells[1:2] and cells[1].startswith(" ") for cells in body)
+        spaced = all(any(cell.startswith(" ") for cell in cells[1:]) for cells in body)
+        spaced = spaced and all(cell.startswith(" ") for cell in body[0][1:])
         fit = (grid.known_names(body[0]), several, even * several)
         fits[delimiter] = (fit, spaced and delimiter != "\t")
     best = max(fits, key=lambda delimiter: fits[delimiter][0])

@@ -1,5 +1,6 @@
 """Turns the lines of a CSV file or a sheet into rows: finds the header, and checks the rest."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
@@ -14,6 +15,7 @@ Line = tuple[int, list[str]]
 OPENING = 40
 """How many lines are looked at to find the header."""
 
+_TOTALS = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
 _KNOWN = {"id", *OTHER_NAMES, *chain.from_iterable(OTHER_NAMES.values())}
 
 
@@ -67,20 +69,29 @@ def read_grid(reading: Reading, place: str, lines: Iterator[Line]) -> None:
     names = _names(f"{place}{number}", cells[: width(cells)])
 
     def rows() -> Iterator[Line]:
-        count = len(names)
+        count, last = len(names), opening[position]
         for line in chain(opening[position + 1 :], lines):
             cells = line[1]
             if len(cells) == count and cells[0].strip():
-                yield line
+                yield (last := line)
             elif filled := width(cells):
                 if filled > count or len(cells) < count:
                     raise _ragged(f"{place}{line[0]}", max(filled, min(len(cells), count)), count)
-                yield line[0], cells[:count]
+                yield (last := (line[0], cells[:count]))
+        if _is_totals(last[1]):
+            raise UsageError(f"{place}{last[0]}: this looks like a row of totals. Remove it.")
 
     def to_batch(some: Sequence[list[str]]) -> Batch:
         return dict(zip(names, map(list, zip(*some, strict=True)), strict=True))
 
     reading.extend(place, rows(), to_batch)
+
+
+def _is_totals(cells: list[str]) -> bool:
+    """Such as `Total,,,1.75`, which would be run and scored as if it were a question."""
+    label, *rest = [cell.strip() for cell in cells if cell.strip()]
+    has_gaps = len(rest) + 1 < len(cells)
+    return has_gaps and bool(_TOTALS.fullmatch(label)) and not re.search(r"[^\W\d]", "".join(rest))
 
 
 def _names(place: str, cells: list[str]) -> list[str]:

@@ -15,7 +15,7 @@ from evalpipe.llm.settings import ModelSettings
 from evalpipe.results.gates import Gate
 
 
-class Execution(Strict):
+class ExecutionSettings(Strict):
     """How the work is done. None of it changes a result."""
 
     backend: Literal["threading", "loky", "dask"] = "threading"
@@ -45,7 +45,7 @@ class Pipeline:
     group_by: Sequence[str] = ()
     gates: Mapping[str, Gate] = field(default_factory=dict)
     baseline: Path | None = None
-    execution: Execution = field(default_factory=Execution)
+    execution: ExecutionSettings = field(default_factory=ExecutionSettings)
     spec: dict[str, Any] = field(default_factory=dict)
     overrides: dict[str, Any] = field(default_factory=dict)
     notes: Sequence[str] = ()

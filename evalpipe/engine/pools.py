@@ -12,7 +12,7 @@ from typing import Any
 from evalpipe.core.errors import Stop, UsageError
 from evalpipe.core.secrets import scrub
 from evalpipe.engine import worker
-from evalpipe.engine.pipeline import Execution
+from evalpipe.engine.pipeline import ExecutionSettings
 
 _NO_WORKERS_SECONDS = 30
 
@@ -140,7 +140,7 @@ class DaskPool(Pool):
         self._open.close()
 
 
-def open_pool(execution: Execution) -> Pool:
+def open_pool(execution: ExecutionSettings) -> Pool:
     if execution.backend == "loky":
         return LokyPool(execution.n_jobs)
     return DaskPool(execution.n_jobs, execution.address)

@@ -1,6 +1,8 @@
 """Counts the n-grams that texts share, for a whole column at once."""
 
+import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
 
@@ -10,7 +12,7 @@ from numpy.typing import NDArray
 Counts = NDArray[np.int64]
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
-_BLOCK = 1 << 15
+_BLOCK = 1 << 16
 """Tokens to sort at once: few enough to stay in the processor's cache."""
 
 
@@ -43,18 +45,20 @@ def shared(tokens: Tokens, sizes: Counts, orders: Sequence[int]) -> Counts:
 
     A group is `sizes` texts in a row. An n-gram counts as often as it is in any one of the others.
     """
-    matches = np.zeros((len(sizes), len(orders)), np.int64)
     text_ends = np.concatenate([[0], np.cumsum(sizes)])
     token_ends = np.concatenate([[0], np.cumsum(tokens.lengths)])[text_ends]
-    first = 0
-    while first < len(sizes):
-        last = max(first + 1, int(np.searchsorted(token_ends, token_ends[first] + _BLOCK)) - 1)
+    cuts = np.searchsorted(token_ends, np.arange(0, token_ends[-1], _BLOCK))
+    edges = sorted({0, *cuts.tolist(), len(sizes)})
+
+    def block(first: int, last: int) -> Counts:
         ids = tokens.ids[token_ends[first] : token_ends[last]]
-        if len(ids):
-            lengths = tokens.lengths[text_ends[first] : text_ends[last]]
-            matches[first:last] = _shared(ids, lengths, sizes[first:last], orders)
-        first = last
-    return matches
+        lengths = tokens.lengths[text_ends[first] : text_ends[last]]
+        return _shared(ids, lengths, sizes[first:last], orders)
+
+    if len(edges) <= 2:
+        return block(0, len(sizes)) if len(sizes) else np.zeros((0, len(orders)), np.int64)
+    with ThreadPoolExecutor(os.cpu_count(), "evalpipe-ngrams") as cores:  # numpy lets go of the GIL
+        return np.concatenate(list(cores.map(block, edges, edges[1:])))
 
 
 def _shared(

@@ -86,6 +86,7 @@ def test_tables_that_only_look_odd(project, text, rows):
         ("a.csv", 'a,b\n"1\n1",2\n3,4,5\n', "a.csv:4: the row has 3 fields and the header has 2"),
         ("a.csv", "input\nHello, world\nBye, all\n", "a.csv:2: the row has 2 fields"),
         ("a.csv", "a,b\n1,2\n3\n", "a.csv:3: the row has 1 field"),
+        ("a.csv", "a,b,c\nx,y,2\nTotal,,2\n,,\n", "a.csv:3: this looks like a row of totals"),
         ("a.csv", "a,A \n1,2\n", 'a.csv:1: the header has "A" twice'),
         ("a.csv", 'a,b\n1,2\n"3,4\n5,6\n', "a.csv:3: a quoted cell is not closed"),
         (

@@ -269,7 +269,7 @@ NOT_IN_THE_KEY = {
     "TargetSpec": "concurrency rpm",
     "EvaluatorSpec": "direction bounds aggregate reduce",
     "Gate": "min max max_drop significant min_scored",
-    "Execution": "backend n_jobs address retries timeout max_error_rate max_cost",
+    "ExecutionSettings": "backend n_jobs address retries timeout max_error_rate max_cost",
 }
 
 
