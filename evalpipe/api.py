@@ -13,6 +13,7 @@ from evalpipe.config.names import Names
 from evalpipe.config.objects import Builder
 from evalpipe.config.spec import TargetSpec
 from evalpipe.core.errors import Key, UsageError
+from evalpipe.core.fields import is_async
 from evalpipe.core.files import outputs_folder
 from evalpipe.core.secrets import load_environment
 from evalpipe.engine.caller import Caller
@@ -118,6 +119,8 @@ def _options(settings: dict[str, Any]) -> Options:
     given["outputs"] = outputs_folder(given.get("outputs"))
     given.setdefault("cache", given.get("save", True))
     given.setdefault("progress", sys.stderr.isatty())
+    if is_async(given.get("on_result")):
+        raise UsageError("on_result should be a plain function, not an async one.")
     if isinstance(given.get("refresh"), str):
         given["refresh"] = [given["refresh"]]
     return Options(**given)
@@ -143,7 +146,7 @@ def _evaluate(
 def _document(data: Any, evaluators: Any, run_fn: Any, settings: dict[str, Any]) -> dict[str, Any]:
     """The spec that the call amounts to."""
     if isinstance(data, Run):
-        data = {"run": str(data.path)} if data.path else data.as_dataset()
+        data = {"run": data}
     is_block = isinstance(data, dict) and not all(isinstance(v, list) for v in data.values())
     dataset = (
         data
@@ -170,6 +173,8 @@ def _storable(key: Key, value: Any) -> Any:
         return "given in Python"
     if value is None or isinstance(value, str | int | float | list | dict):
         return value
+    if isinstance(value, Run):
+        return value.id
     if getattr(value, "builtin", None):
         return value.builtin
     value = getattr(value, "fn", value)

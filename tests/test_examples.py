@@ -58,7 +58,7 @@ def test_the_sweep_example(server):
     sweep = ep.run_spec(
         "examples/sweep/spec.yaml", ["prompt=plain,stepwise", "model=openai/a,openai/b"]
     )
-    assert sweep.labels()[-1] == "prompt=stepwise model=openai/b"
+    assert sweep.labels[-1] == "prompt=stepwise model=openai/b"
     assert sum("step by step" in request.prompt for request in server.requests) == 18
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import dis
+import importlib.util
 import inspect
 import textwrap
 from collections.abc import Iterator
@@ -41,6 +42,8 @@ def uses_of(code: CodeType, uses: Uses | None = None) -> Uses:
     for step in every:
         places[step.offset] = count
         count += step.opname not in _LAYOUT
+    for entry in dis.Bytecode(code).exception_entries:  # type: ignore[attr-defined]
+        uses.steps.append([places.get(at, count) for at in (entry.start, entry.end, entry.target)])
     chain: list[str] | None = None
     for number, step in enumerate(kept):
         name, argument = step.opname, step.argval
@@ -91,6 +94,16 @@ def source_digest(code: CodeType) -> str | None:
     if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
         return None
     return digest(shape([node.args, node.body]))
+
+
+def imported_names(source: bytes, package: str | None) -> Iterator[str]:
+    """The modules that a module's top level may import."""
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
 
 
 def setup_statements(source: bytes, with_assignments: bool) -> Iterator[ast.stmt]:

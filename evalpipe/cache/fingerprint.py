@@ -20,8 +20,9 @@ from evalpipe.llm.session import Session
 from evalpipe.llm.settings import ModelSettings
 
 _UNSEEN_CALLS = {"ctypes", "multiprocessing", "ProcessPoolExecutor", "dbm", "shelve"}
-_COMPUTED_NAMES = {"import_module", "__import__", "globals", "eval", "exec"}
-_EXISTENCE_TESTS = {"exists", "is_file", "isfile", "is_dir", "isdir"}
+_COMPUTED_NAMES = {"import_module", "modules", "__subclasses__"}
+_COMPUTING_BUILTINS = {"__import__", "globals", "eval", "exec"}
+_EXISTENCE_TESTS = {"exists", "is_file", "isfile", "is_dir", "isdir", "jinja2"}
 
 
 @dataclass(frozen=True)
@@ -104,22 +105,36 @@ def _surroundings(reach: Reach) -> dict[str, str]:
         return parts | {"evalpipe": digest(sorted(state_of(f"file:{f}") for f in reach.own_files))}
     parts["Python"] = sys.version.split()[0]
     if reach.names & {"environ", "getenv", "expandvars"}:
-        words = {word for text in reach.texts for word in re.findall(r"\$\{?(\w+)", text)}
-        for name in (reach.texts | words) & os.environ.keys() - {"_"}:
-            if not is_secret(name, value := os.environ[name]):
-                parts[f"${name}"] = digest(value)
-    if reach.names & _COMPUTED_NAMES:
+        parts |= _variables(reach.texts)
+    if "argv" in reach.names:
+        parts["sys.argv"] = digest(sys.argv[1:])
+    if reach.names & _COMPUTED_NAMES or reach.builtins & _COMPUTING_BUILTINS:
         reach.keepers.add(LATE_IMPORTS)
         for module in filter(project.is_project, list(sys.modules.values())):
             if file := getattr(module, "__file__", None):
                 parts[project.relative(file)] = state_of(f"file:{file}")
-    if reach.names & _EXISTENCE_TESTS:
-        files = (getattr(module, "__file__", None) or "" for module in reach.modules.values())
-        folders = {"", *map(os.path.dirname, files)}
-        names = [text for text in reach.texts if 0 < len(text) < 256 and "\0" not in text]
-        paths = (os.path.join(folder, name) for folder in folders for name in names)  # noqa: PTH118
-        parts |= {project.relative(path): "exists" for path in paths if os.path.isfile(path)}  # noqa: PTH113
-    return parts
+    return parts | (_existing(reach) if reach.names & _EXISTENCE_TESTS else {})
+
+
+def _variables(texts: set[str]) -> dict[str, str]:
+    """Those that a text names, whole, as `$NAME`, or by a start such as `APP_`."""
+    named = texts | {word for text in texts for word in re.findall(r"\$\{?(\w+)", text)}
+    starts = tuple(text for text in texts if re.fullmatch(r"[A-Z][A-Z0-9_]*_", text))
+    return {
+        f"${name}": digest(scrubbed(value))
+        for name, value in os.environ.items()
+        if (name in named or name.startswith(starts)) and name != "_" and not is_secret(name, value)
+    }
+
+
+def _existing(reach: Reach) -> dict[str, str]:
+    """Python reports no test of whether a file exists: look for each that the code could mean."""
+    files = (getattr(module, "__file__", None) for module in reach.modules.values())
+    homes = {Path(), *(Path(file).parent for file in files if file)}
+    names = [text for text in reach.texts if re.fullmatch(r"[^\0\s]{1,255}", text)]
+    named = {home / name for home in homes for name in names}
+    inside = {folder / name for folder in named if os.path.isdir(folder) for name in names}  # noqa: PTH112
+    return {project.relative(path): "exists" for path in named | inside if os.path.isfile(path)}  # noqa: PTH113
 
 
 def _declared(patterns: Iterable[str]) -> dict[str, str]:

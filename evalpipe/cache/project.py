@@ -102,6 +102,12 @@ def watched_source(module: ModuleType | None) -> bytes | None:
     return loader.source if isinstance(loader, FreshLoader) else None
 
 
+def holders_of(value: Any) -> list[ModuleType]:
+    """The project's modules that have this very object as a global."""
+    modules = (module for module in list(sys.modules.values()) if type(module) is ModuleType)
+    return [m for m in modules if is_project(m) and any(item is value for item in vars(m).values())]
+
+
 def forget_modules() -> None:
     """Drop the modules that `importing` loaded, so that the next spec runs today's code."""
     loaded = [name for name, module in list(sys.modules.items()) if is_fresh(module)]

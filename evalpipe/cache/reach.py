@@ -14,6 +14,7 @@ import random
 import re
 import sys
 from collections.abc import Hashable, Mapping
+from contextvars import Context, ContextVar
 from pathlib import PurePath
 from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
@@ -49,6 +50,7 @@ class Reach:
         self.parts: dict[str, str] = {}
         self.sources: dict[str, str] = {}
         self.names: set[str] = set()
+        self.builtins: set[str] = set()
         self.texts: set[str] = set()
         self.packages: set[str] = set()
         self.own_files: set[str] = set()
@@ -57,7 +59,7 @@ class Reach:
         self.keepers: set[Hashable] = set()
         self.memoised: list[Any] = []
         self.unseen: list[str] = []
-        self._tokens: dict[int, tuple[Any, Any]] = {}
+        self._tokens: dict[int, tuple[Any, str, list[str]]] = {}
         self._set_up: set[tuple[str, bool]] = set()
         self._root = os.getcwd()  # noqa: PTH109
 
@@ -71,10 +73,13 @@ class Reach:
         except RecursionError:
             token = self._unseen(value)
         self._record(label, token)
-        module = scope and sys.modules.get(scope.get("__name__", ""))
-        if module and len(self.unseen) > before and project.watched_source(module):
-            del self.unseen[before:]  # the statements that built it, and their reads, stand for it
-            self._setup(module, whole=True)
+        if scope is not None and len(self.unseen) > before:
+            # The statements that built it, and what they read, can stand for what can't be hashed.
+            holders = project.holders_of(value)
+            if holders and all(map(project.is_fresh, holders)):
+                del self.unseen[before:]
+                for module in holders:
+                    self._setup(module, whole=True)
 
     def token(self, value: Any, is_top: bool = False) -> Any:
         """A JSON-like stand-in for a value."""
@@ -92,9 +97,12 @@ class Reach:
             return self._describe(value)
         if kind is FunctionType and not is_top:  # behind a decorator or on an object
             self.keepers.add(value.__code__)
-        if id(value) not in self._tokens:
-            self._tokens[id(value)] = (value, "cycle")
-            self._tokens[id(value)] = (value, digest(scrubbed(self._describe(value))))
+        if id(value) in self._tokens:
+            self.unseen += self._tokens[id(value)][2]
+        else:
+            self._tokens[id(value)], before = (value, "cycle", []), len(self.unseen)
+            described = digest(scrubbed(self._describe(value)))
+            self._tokens[id(value)] = (value, described, self.unseen[before : before + 1])
         return self._tokens[id(value)][1]
 
     def _record(self, label: str, token: Any) -> None:
@@ -143,6 +151,10 @@ class Reach:
         if isinstance(value, PurePath):
             self.texts.add(str(value))
             return project.relative(value) if value.is_absolute() else str(value)
+        if kind is random.Random:  # its state is new in each process, unless its source seeds it
+            return self._unseen(value)
+        if kind is ContextVar:
+            return self.token(Context().run(_default_of, value))
         if package in _INERT or (isinstance(value, io.IOBase) and _only_writes(value)):
             return kind.__name__
         token, from_library = self.token(kind), not project.is_project(_module_of(kind))
@@ -186,7 +198,14 @@ class Reach:
             return label
         self._annotations(getattr(kind, "__annotations__", {}), vars(module))
         members = {name: item for name, item in vars(kind).items() if not _CLASS_NOISE.match(name)}
-        declared = re.sub(" at 0x\\w+", "", repr(getattr(kind, "__pydantic_fields__", "")))
+        declared = [
+            [
+                name,
+                _without_addresses([f.metadata, f.alias, f.description, f.annotation]),
+                self.token((f.default, f.default_factory)),
+            ]
+            for name, f in getattr(kind, "__pydantic_fields__", {}).items()
+        ]
         label = self._free(label)
         self._record(label, [self.token(kind.__bases__), self.token(members), declared])
         # What dataclasses, enums and the like add to a class differs between versions of Python.
@@ -237,7 +256,7 @@ class Reach:
 
     def _annotations(self, annotations: Mapping[str, Any], scope: dict[str, Any]) -> list[str]:
         """Types convert values, so the project's own count. Naming a library's is not using it."""
-        texts = [re.sub(" at 0x\\w+", "", str(annotation)) for annotation in annotations.values()]
+        texts = list(map(_without_addresses, annotations.values()))
         for name in re.findall(r"\w+", " ".join(texts)):
             if isinstance(kind := scope.get(name), type) and project.is_project(_module_of(kind)):
                 self._global(scope, [name])
@@ -246,7 +265,8 @@ class Reach:
     def _global(self, scope: dict[str, Any], chain: list[str]) -> Any:
         name, *attributes = chain
         if name not in scope:
-            return None
+            self.builtins.add(name)
+            return self._global(scope, ["__getattr__"]) if "__getattr__" in scope else None
         value = scope[name]
         if attributes and isinstance(value, ModuleType) and project.is_project(value):
             self._setup(value, whole=False)
@@ -283,6 +303,9 @@ class Reach:
         if source is None or (name, whole) in self._set_up:
             return
         self._set_up.add((name, whole))
+        for imported in code.imported_names(source, module.__package__):
+            if project.is_fresh(other := sys.modules.get(imported)):
+                self._setup(other, whole=False)  # type: ignore[arg-type]
         statements = list(code.setup_statements(source, whole))
         if statements:
             self._record(f"the top level of {name}{' ' * whole}", code.shape(statements))
@@ -297,6 +320,10 @@ class Reach:
                     self.texts.add(node.value)
 
 
+def _without_addresses(value: Any) -> str:
+    return re.sub(r" at 0x\w+", "", str(value))
+
+
 def _module_of(kind: type) -> Any:
     return sys.modules.get(kind.__module__)
 
@@ -305,6 +332,13 @@ def _contents(cell: Any) -> Any:
     try:
         return cell.cell_contents
     except ValueError:
+        return None
+
+
+def _default_of(variable: ContextVar[Any]) -> Any:
+    try:
+        return variable.get()
+    except LookupError:
         return None
 
 

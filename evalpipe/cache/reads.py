@@ -15,6 +15,7 @@ from evalpipe.cache.project import IMPORTING, OWN, FreshFinder, is_library, rela
 from evalpipe.cache.states import state_of
 from evalpipe.core.call import possible_calls
 from evalpipe.core.errors import UsageError
+from evalpipe.core.files import outputs_folder
 from evalpipe.core.values import digest
 
 _CONNECTS = "it opens a network connection"
@@ -26,7 +27,7 @@ _LIVE_EVENTS = {
 }
 _EVENTS = {"open", "os.listdir", "os.scandir", "sqlite3.connect", *_LIVE_EVENTS}
 _SYSTEM = ("/proc/", "/sys/", "/dev/null", "/dev/urandom", "/dev/random", "/dev/std", "/dev/tty")
-_BYSTANDERS = ("linecache", f"opentelemetry{os.sep}")
+_BYSTANDERS = ("traceback.py", "warnings.py", f"opentelemetry{os.sep}")
 
 
 @dataclass
@@ -132,7 +133,13 @@ def _names(event: str, args: tuple[Any, ...]) -> list[str]:
             return []
         path = unquote(urlsplit(path).path) if path.startswith("file:") else path
         return [f"file:{relative(path)}", f"file:{relative(path)}-wal"]
-    if is_library(path) or path.startswith(_SYSTEM):
+    is_state = f"{relative(path)}{os.sep}".startswith(f"{relative(outputs_folder())}{os.sep}")
+    if (
+        is_library(path)
+        or "__pycache__" in path
+        or path.startswith(_SYSTEM)
+        or (is_state and event != "open")
+    ):
         return []
     return [f"{'file' if event == 'open' else 'folder'}:{relative(path)}"]
 

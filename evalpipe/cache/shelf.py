@@ -5,6 +5,7 @@ import threading
 import time
 from collections import OrderedDict, deque
 from contextlib import suppress
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from evalpipe.core import arrow
 from evalpipe.core.call import Usage
 from evalpipe.llm.session import Session
 
+_SEGMENT_BYTES = 16 << 20
 _REMEMBERED_BYTES = 96 << 20
 
 
@@ -113,19 +115,24 @@ class Shelf:
         """Keep a result. Safe from any thread; it is on disk after the next `flush`."""
         self._pending.append((key, value))
 
+    @property
+    def unsaved(self) -> int:
+        return len(self._pending)
+
     def flush(self) -> None:
         with self._writing:
-            if not (count := len(self._pending)):
-                return
-            entries = [self._pending.popleft() for _ in range(count)]
-            keys, values = map(list, zip(*entries, strict=True))
-            states = gathered(self.reads, self.fingerprint.reach.keepers).states
-            facts = {"states": states, "live": self.live, "label": self.label}
-            try:
+            count = len(self._pending)
+            states = gathered(self.reads, self.fingerprint.reach.keepers).states if count else {}
+            while count:
+                entries = list(islice(self._pending.copy(), count))
+                sizes = accumulate(len(value) for _, value in entries)
+                entries = entries[: 1 + sum(size < _SEGMENT_BYTES for size in sizes)]
+                keys, values = map(list, zip(*entries, strict=True))
+                facts = {"states": states, "live": self.live, "label": self.label}
                 write_segment(self.folder, [table_of(keys, values)], facts)
-            except OSError:
-                self._pending.extend(entries)
-                raise
+                for _ in entries:
+                    self._pending.popleft()
+                count -= len(entries)
 
     def _entries(self, segment: Segment, since: float) -> list[Any] | None:
         try:

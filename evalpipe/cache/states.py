@@ -31,12 +31,12 @@ def _listing(folder: Path) -> str:
 def _content(file: Path) -> str:
     facts = file.stat()
     if not stat.S_ISREG(facts.st_mode):
-        return "special"
+        return ABSENT
     stamp = (facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
     known_stamp, known = _hashes.get(os.fspath(file), ((), ""))
     if known_stamp == stamp:
         return known
-    if file.name == ".env":  # rotating a key changes no result
+    if file.name.startswith(".env"):  # rotating a key changes no result
         lines = (line.partition("=") for line in file.read_text(errors="replace").splitlines())
         return digest([[name, value] for name, _, value in lines if not is_secret(name, value)])
     hasher = xxhash.xxh3_128()

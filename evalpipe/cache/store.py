@@ -19,23 +19,23 @@ _FLUSH_SECONDS = 0.4
 
 
 class Cache:
-    """`command` names what is being run, so that `resume` can find where it last stopped."""
+    """With `resume`, a stage goes on from where its spec's unfinished run of it began."""
 
-    def __init__(self, outputs: Path, command: Any, resume: bool) -> None:
-        self.folder = cache_folder(outputs)
+    def __init__(self, outputs: Path, resume: bool) -> None:
+        self.folder, self.resume, self.began = cache_folder(outputs), resume, time.time()
         self.shelves: list[Shelf] = []
-        self._unfinished = self.folder / "unfinished" / f"{digest(command)}.json"
-        self.since: float = (_read(self._unfinished) if resume else {}).get("since", time.time())
 
     def shelf(self, label: str, mark: Fingerprint, session: Session, fresh: bool) -> Shelf:
-        shelf = Shelf(self.folder / mark.key, label, mark, session, self.since, fresh)
-        self.shelves.append(shelf)
-        return shelf
+        unfinished = _read(self._unfinished(label, mark)) if self.resume else {}
+        since = unfinished.get("since", self.began)
+        self.shelves.append(Shelf(self.folder / mark.key, label, mark, session, since, fresh))
+        return self.shelves[-1]
 
     @contextmanager
     def saving(self, on_failure: Callable[[OSError], object]) -> Iterator[None]:
         """Inside, new results reach the disk within half a second; on leaving, all of them have."""
-        _write(self._unfinished, {"since": self.since})
+        for shelf in self.shelves:
+            _write(self._unfinished(shelf.label, shelf.fingerprint), {"since": shelf.since})
         done = threading.Event()
 
         def save() -> None:
@@ -59,9 +59,9 @@ class Cache:
     def finish(self, complete: bool) -> None:
         """Merge small segments, and note each stage's fingerprint to explain the next change."""
         with suppress(OSError):
-            if complete:
-                self._unfinished.unlink(missing_ok=True)
-            needed_since = min(self.since, oldest_unfinished(self.folder))
+            for shelf in self.shelves if complete else ():
+                self._unfinished(shelf.label, shelf.fingerprint).unlink(missing_ok=True)
+            needed_since = min(self.began, oldest_unfinished(self.folder))
             for folder in {shelf.folder for shelf in self.shelves}:
                 tidy(folder, needed_since)
             for label, shelf in {shelf.label: shelf for shelf in self.shelves}.items():
@@ -91,6 +91,9 @@ class Cache:
         if not last or not changed:
             return "not run before"
         return _changed([name for name in changed if name in mark.hints] or changed)
+
+    def _unfinished(self, label: str, mark: Fingerprint) -> Path:
+        return self.folder / "unfinished" / f"{digest([label, mark.key])}.json"
 
     def _last(self, label: str) -> Path:
         return self.folder / "last" / f"{digest(label)}.json"

@@ -30,10 +30,10 @@ Refresh = Annotated[
 ]
 NoCache = Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the cache.")]
 JunitFile = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Write the gates as JUnit XML.")
+    Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Write the gates as JUnit XML.")
 ]
 MarkdownFile = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Write a summary as Markdown.")
+    Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Write a summary as Markdown.")
 ]
 
 

@@ -18,7 +18,7 @@ def print_summary(sweep: Sweep) -> None:
         _run(sweep[0])
     else:
         _sweep(sweep)
-    for run, label in zip(sweep, sweep.labels(), strict=True):
+    for run, label in zip(sweep, sweep.labels, strict=True):
         _faults(run, f"{label}: " * (len(sweep) > 1))
     if told := wording.early_stop(sweep[-1]):
         line(told)
@@ -85,7 +85,6 @@ def _reuse(runs: Any) -> None:
 
 
 def _sweep(sweep: Sweep) -> None:
-    labels = dict(zip((run.id for run in sweep), sweep.labels(), strict=True))
     spent = [run.summary["spent"] for run in sweep]
     money = f" · spent {wording.dollars(None if None in spent else sum(spent))}" * any(
         s != 0 for s in spent
@@ -100,7 +99,7 @@ def _sweep(sweep: Sweep) -> None:
     is_across = len(sweep) <= max(3, len(names))
     columns = len(sweep) if is_across else len(names)
     has_room = (
-        max(map(len, titles if is_across else labels.values())) + 22 * columns <= console().width
+        max(map(len, titles if is_across else sweep.labels)) + 22 * columns <= console().width
     )
 
     def cell(run: Run, name: str) -> Cell:
@@ -116,42 +115,38 @@ def _sweep(sweep: Sweep) -> None:
             [title, *(cell(run, name) for run in sweep)]
             for name, title in zip(names, titles, strict=True)
         ]
-        table(["metric", *labels.values()], rows)
+        table(["metric", *sweep.labels], rows)
     else:
         table(
             ["run", *titles],
-            ([labels[run.id], *(cell(run, name) for name in names)] for run in sweep),
+            ([sweep.label(run.id), *(cell(run, name) for name in names)] for run in sweep),
         )
-    _verdicts(sweep, labels)
+    _verdicts(sweep)
     line()
     for run in sweep:
         partial = (
             f"{n} {wording.counts(f)}" for n, f in run.metrics.items() if f["skipped"] + f["errors"]
         )
         if told := "; ".join(partial):
-            line((preview(f"{labels[run.id]}: {told}", 2 * console().width), "yellow"))
+            line((preview(f"{sweep.label(run.id)}: {told}", 2 * console().width), "yellow"))
     _reuse(sweep)
 
 
-def _verdicts(sweep: Sweep, labels: dict[str, str]) -> None:
+def _verdicts(sweep: Sweep) -> None:
     every = sweep.comparisons
     decided = [each for each in every if each["verdict"] != "inconclusive"]
     shown = every if len(every) <= _VERDICTS else decided[:_VERDICTS]
     rows: list[list[Cell]] = []
     for number, each in enumerate(shown):
         if len(sweep) > 2 and (not number or each["candidate"] != shown[number - 1]["candidate"]):
-            rows.append([(labels[each["candidate"]], "bold"), "", "", "", ""])
+            rows.append([(sweep.label(each["candidate"]), "bold"), "", "", "", ""])
         difference = wording.number(each["difference"], signed=True)
         facts = [difference, wording.interval(each["ci"], signed=True), wording.p_value(each["p"])]
         verdict = (wording.verdict(each).replace("needs ", ""), _STYLES[each["verdict"]])
         rows.append([" " * (len(sweep) > 2) + each["metric"], *facts, verdict])
     line()
-    line(
-        (
-            f"{labels[sweep[1].id] + ' ' if len(sweep) == 2 else ''}against {labels[sweep[0].id]}",
-            "bold",
-        )
-    )
+    candidate = f"{sweep.labels[1]} " * (len(sweep) == 2)
+    line((f"{candidate}against {sweep.labels[0]}", "bold"))
     table(["metric", "change", "interval", "p", "verdict"], rows, right=[1, 3])
     if len(shown) < len(every):
         line((f"{len(every) - len(shown)} more verdicts are in the report and in --json.", "dim"))
@@ -165,10 +160,9 @@ def _verdicts(sweep: Sweep, labels: dict[str, str]) -> None:
 
 def print_regressions(sweep: Sweep) -> None:
     """The rows that lost most, for each metric in which any did."""
-    labels = dict(zip((run.id for run in sweep), sweep.labels(), strict=True))
     rows = [
         [
-            f"{labels[each['candidate']]} " * (len(sweep) > 2) + each["metric"],
+            f"{sweep.label(each['candidate'])} " * (len(sweep) > 2) + each["metric"],
             f"{each['rows_worse']:,}",
             ", ".join(
                 f"{r['row_id']} ({r['base']:.3g} → {r['candidate']:.3g})"

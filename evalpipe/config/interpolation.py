@@ -3,11 +3,10 @@
 import os
 import re
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
 
 from evalpipe.config.literals import Literals, leaves, rewritten
 from evalpipe.core.errors import Key, UsageError, suggest
-from evalpipe.core.secrets import MASK, is_secret, remember
+from evalpipe.core.secrets import MASK, is_secret, remember, secrets_in_url
 
 _VARIABLE = re.compile(r"\$\{oc\.env:\s*(\w+)[^{}]*\}")
 _FREE_FORM = {"params", "vars", "body", "headers"}
@@ -74,9 +73,9 @@ def _explain(error: Exception, document: dict[str, Any]) -> str:
 
 def _remember_variable(key: Key, name: str, before: str) -> None:
     value = os.environ.get(name, "")
-    in_url = re.search(r"://[^/]*:$|[?&][^=]*=$", before)
+    in_url = re.search(r"://[^/]*:$|[?&][^=]*(key|token|secret|code|sig)=$", before, re.IGNORECASE)
     is_certain = "headers" in key or bool(in_url) or is_secret(str(key[-1]), value)
-    if is_certain or _FREE_FORM.intersection(key):
+    if is_certain or _FREE_FORM.intersection(key) or "?" in before:
         remember(value, in_data=is_certain or value.startswith("sk-"))
 
 
@@ -85,11 +84,7 @@ def _secrets_in(key: Key, text: str) -> list[str]:
         return []
     if _FREE_FORM.intersection(key) and is_secret(str(key[-1]), text) and "{" not in text:
         return [text.rpartition(" ")[2]]  # without "Bearer"
-    if not re.match(r"[\w+]+://[^\[\s]*$", text):
-        return []
-    url = urlsplit(text)
-    in_query = [value for name, value in parse_qsl(url.query) if is_secret(name, value)]
-    return [secret for secret in (url.password, *in_query) if secret and "{" not in secret]
+    return secrets_in_url(text)
 
 
 def remember_secrets(document: Any) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from evalpipe.cache.project import relative
 from evalpipe.config.names import Names, described
 from evalpipe.config.overrides import is_prompt
 from evalpipe.config.spec import DatasetSpec, EvaluatorSpec, Spec, StageSpec, TargetSpec
@@ -89,7 +90,8 @@ class Builder:
         if spec.path is not None:
             with at("path"):
                 paths = matching(self.names.pattern(spec.path))
-            return read_files(paths, spec.sheet, spec.encoding), {"path": spec.path}, 1
+            source: dict[str, Any] = {"path": spec.path, "files": list(map(relative, paths))}
+            return read_files(paths, spec.sheet, spec.encoding), source, 1
         if spec.name is not None:
             path = datasets.path_of(spec.name, spec.version, self.outputs)
             return read_files([path]), {"name": spec.name, "version": int(path.stem[1:])}, 1

@@ -16,6 +16,8 @@ from evalpipe.core.errors import Key, UsageError
 MOST_RUNS = 1000
 _FORM = re.compile(r"(~|\+{0,2})([^=\s]+?)(?:=(.*))?", re.DOTALL)
 _GRAMMAR = re.compile(r"""['"\[]|\{[^{}]*:|\{\}|(range|choice|sort|int|float|str|bool)\(""")
+_LISTS = ("evaluators", "group_by")
+"""Here `a,b` is a list: a sweep over these would have nothing to compare."""
 _RIVALS = {
     "dataset": (*DATASET_SOURCES, "version", "params", "sheet", "encoding"),
     "target": TARGET_KINDS,
@@ -49,7 +51,11 @@ def _options(text: str) -> list[Override]:
     if not match or (match[3] is None and match[1] != "~"):
         raise UsageError(f'"{text}" is no override. Write key=value, or key=a,b for a sweep.')
     override = Override(match[1], match[2], None, text)
-    return [replace(override, value=value) for value in _values(match[3] or "", override)]
+    if not (values := _values(match[3] or "", override)):
+        raise UsageError(f'"{text}" gives no value to run with.')
+    if override.name in _LISTS and len(values) > 1 and all(isinstance(v, str) for v in values):
+        values = [values]
+    return [replace(override, value=value) for value in values]
 
 
 def _values(text: str, override: Override) -> list[Any]:

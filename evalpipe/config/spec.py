@@ -59,7 +59,9 @@ class DatasetSpec(Selection):
     params: dict[str, Any] = Field(default={}, description="Arguments of the loader.")
     name: str | None = Field(default=None, description="A stored dataset.")
     version: int | None = Field(default=None, ge=1, description="Of it. Default: the latest.")
-    run: str | None = Field(default=None, description="An earlier run, whose outputs are scored.")
+    run: Annotated[Any, WithJsonSchema({"type": "string"})] = Field(
+        default=None, description="An earlier run, whose outputs are scored."
+    )
     sheet: str | None = Field(default=None, description="Of a workbook that has several.")
     encoding: str | None = Field(default=None, description="Of a text file. Default: UTF-8.")
 

@@ -3,6 +3,7 @@
 `yes`, `no`, `007` and dates stay text, a key is always text, and a repeated key is an error.
 """
 
+import math
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +15,15 @@ from evalpipe.core.errors import Key, UsageError
 from evalpipe.data.reading import DEEPEST, open_text, too_deep
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_WORDS = {
+    "true": True,
+    "false": False,
+    "null": None,
+    "~": None,
+    "": None,
+    ".inf": math.inf,
+    "-.inf": -math.inf,
+}
 _INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,99}(_\d{3})*)")
 _FLOAT = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d+)?|\.\d+)([eE][-+]?\d{1,2})?")
 _MOST_VALUES = 2_000_000

@@ -1,6 +1,7 @@
 """The call in progress: one stage's work on one row, as seen from inside a user's function."""
 
 import threading
+import time
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -35,12 +36,24 @@ class Call:
     """Where the files, connections and models that the call touches are noted, if they are."""
     usage: Usage | None = None
     waited: float = 0.0
-    """Seconds spent in evalpipe's own queues and retries, which are not the app's latency."""
+    """Seconds spent in evalpipe's own queues and pauses, which are not the app's latency."""
     open_requests: int = 0
+    flying: int = 0
+    """Those of its open requests that are with the server, and not waiting their turn."""
+    counted_at: float = 0.0
     reasoning: str | None = None
     trace_id: str | None = None
     linked_trace: str | None = None
     spans: list[Any] = field(default_factory=list)
+
+    def count_requests(self, opened: int = 0, flying: int = 0) -> None:
+        """The call is waiting on evalpipe while it has requests open and none of them is sent."""
+        now = time.perf_counter()
+        if self.open_requests and not self.flying:
+            self.waited += now - self.counted_at
+        self.open_requests += opened
+        self.flying += flying
+        self.counted_at = now
 
     def add_usage(self, usage: Usage) -> None:
         """If it has ended, it only stood in for a call that is still open, of the same stage."""

@@ -24,6 +24,10 @@ class RowError(Exception):
     evidence: str | None = None
 
 
+class Misfit(RowError):
+    """An input is of a shape that could never score, so its mapping is likely wrong."""
+
+
 class Stop(Exception):
     """No further call should be made: the key was refused, the budget is spent, or the like."""
 

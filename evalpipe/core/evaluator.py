@@ -52,6 +52,8 @@ class Evaluator:
     combine: Callable[[Any], Mapping[str, Any]] | None = None
     """With scope `dataset`, makes `fn` columnar: it gives a matrix with a line of statistics per
     row, and this turns their sums, shaped (..., statistics), into each named value."""
+    in_batches: bool = False
+    """Whether those statistics need no other row, and so can be made a batch at a time."""
     for_lists: "Evaluator | None" = None
     """What to use in its place where the rows hold lists."""
 
@@ -60,6 +62,8 @@ class Evaluator:
             if (value := getattr(self, option)) not in get_args(allowed):
                 hint = suggest(str(value), get_args(allowed))
                 raise UsageError(f'has the unknown {option} "{value}".{hint}', (option,))
+        if self.bounds and not self.bounds[0] < self.bounds[1]:
+            raise UsageError("needs bounds from low to high, such as [1, 5].", ("bounds",))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Call the function itself."""
@@ -126,8 +130,8 @@ class Evaluator:
 
     def _start(self, record: Mapping[str, Any]) -> tuple["Evaluator", Any]:
         with at(subject=f'evaluator "{self.name}"'):
-            if self.takes_frame or hasattr(record, "columns"):
-                raise UsageError("scores a DataFrame through evalpipe.evaluate(frame, [...]).")
+            if self.takes_frame or hasattr(record, "columns") or not hasattr(record, "items"):
+                raise UsageError("scores many rows through evalpipe.evaluate(rows, [...]).")
             batch = {name: [_plain(value)] for name, value in record.items()}
             arguments = self.binding(list(batch)).arguments(batch)
         if (suited := self.suited_to(arguments)) is not self:

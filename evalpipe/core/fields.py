@@ -75,7 +75,9 @@ class Field:
 
     @cached_property
     def _exact(self) -> frozenset[type]:
-        if get_origin(self.annotation) is Annotated:
+        if any(
+            get_origin(each) is Annotated for each in (self.annotation, *get_args(self.annotation))
+        ):
             return frozenset()
         exact = {str, int, float, bool, list, dict, type(None)}.intersection(
             option for option in self._options if isinstance(option, type)
@@ -111,12 +113,19 @@ def _reads_as_text(value: Any) -> bool:
     return not isinstance(value, dict) and all(isinstance(item, str) for item in items)
 
 
+def _parameters(fn: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(fn).parameters.values())
+    except ValueError:  # some of Python's own, such as str, declare none
+        return [inspect.Parameter("input", inspect.Parameter.POSITIONAL_ONLY)]
+
+
 def fields_of(fn: Callable[..., Any], columnar: bool = False) -> tuple[Field, ...]:
     """The inputs in a signature. A columnar function's `list[str]` is an input of `str`."""
     scope = getattr(inspect.unwrap(getattr(fn, "func", fn)), "__globals__", None)
     scope = scope or getattr(inspect.getmodule(fn), "__dict__", {})
     fields = []
-    for parameter in inspect.signature(fn).parameters.values():
+    for parameter in _parameters(fn):
         if parameter.kind in _VARIADIC:
             continue
         annotation = _resolved(parameter.annotation, scope)
@@ -153,13 +162,13 @@ def fields_of_model(model: type[BaseModel]) -> tuple[Field, ...]:
 
 def takes_any(fn: Callable[..., Any]) -> bool:
     """Whether the function has `**kwargs`."""
-    parameters = inspect.signature(fn).parameters.values()
+    parameters = _parameters(fn)
     return any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters)
 
 
 def positional_only(fn: Callable[..., Any]) -> tuple[str, ...]:
     """The arguments that can't be given by name."""
-    parameters = inspect.signature(fn).parameters.values()
+    parameters = _parameters(fn)
     return tuple(p.name for p in parameters if p.kind == p.POSITIONAL_ONLY)
 
 

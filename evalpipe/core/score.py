@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import Enum
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, get_args
 
 from evalpipe.core.errors import RowError, Stop
 from evalpipe.core.secrets import scrub
@@ -62,9 +62,9 @@ def listed(marks: Marks) -> list[Mark]:
     return marks if isinstance(marks, list) else [{"score": marks}]
 
 
-def skipped(reason: str) -> list[Mark]:
-    """The marks of a row that the evaluator does not apply to."""
-    return [{"explanation": reason}]
+def error_in(marks: Marks) -> str | None:
+    """The first error among the marks, if there is one."""
+    return next((mark["error"] for mark in listed(marks) if "error" in mark), None)
 
 
 def failure(error: BaseException) -> Mark:
@@ -137,6 +137,8 @@ def _mark(item: Any) -> Mark:
     if item.metadata:
         mark["metadata"] = item.metadata
     if item.direction:
+        if item.direction not in get_args(Direction):
+            return {"error": f"returned the direction {item.direction!r}: use maximize or minimize"}
         mark["direction"] = item.direction
     return mark
 

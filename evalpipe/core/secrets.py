@@ -9,9 +9,17 @@ from evalpipe.core.values import dumps, loads
 
 MASK = "[secret]"
 
-_SECRET_NAME = re.compile(
-    r"(^|[_-])(api[_-]?key|key|token|secret|password|passwd|pwd|credentials?|auth|authorization"
-    r"|cookie|pat)([_-]?(id|\d+))?$|secret|password|api[_-]?key",
+_CERTAIN_NAME = re.compile(
+    r"(api|access|private|license|subscription)[_-]?key|secret|passw(or)?d|authorization"
+    r"|(^|[_-])(credentials?|auth|cookie|pat)$|(api|auth|access|bearer|refresh|session)[_-]?token",
+    re.IGNORECASE,
+)
+_DOUBTFUL_NAME = re.compile(r"(^|[_-])(key|token)([_-]?\d+)?$", re.IGNORECASE)
+_ORDINARY_VALUE = re.compile(
+    r"(?!.*(secret|token|pass))(\d{0,7}|[a-z]{1,12}(_[a-z]{0,12}\d{0,4})*|.*(\s|[<\[#|]|/.*\.).*)"
+)
+_URL_SECRETS = re.compile(
+    r"://[^/@\s:]*:([^/@\s{]+)@|[?&](?:[\w-]*(?:key|token|secret|password)|code|sig)=([^&\s{]+)",
     re.IGNORECASE,
 )
 _known: list[str] = []
@@ -19,11 +27,18 @@ _distinctive: list[bytes] = []
 
 
 def is_secret(name: str, value: object) -> bool:
-    """Whether a setting looks like a credential. `SORT_KEY=date` and `MAX_TOKEN=5` do not."""
-    if not isinstance(value, str) or name in ("PWD", "OLDPWD") or not _SECRET_NAME.search(name):
+    """Whether a setting is a credential. `PROMPT_KEY=help_v2` and `STOP_TOKEN=</s>` are not."""
+    if not isinstance(value, str):
         return False
-    certain = re.search("api[_-]?key|secret|password|authorization", name, re.IGNORECASE)
-    return bool(certain) or (len(value) >= 8 and not re.fullmatch(r"[a-z_]{,15}|\d+", value))
+    return bool(_CERTAIN_NAME.search(name)) or (
+        bool(_DOUBTFUL_NAME.search(name)) and not _ORDINARY_VALUE.fullmatch(value)
+    )
+
+
+def secrets_in_url(text: str) -> list[str]:
+    """The password, and the keys and tokens in the query, if the text is a URL."""
+    found = _URL_SECRETS.findall(text) if re.match(r"[\w+]+://", text) else []
+    return [password or token for password, token in found]
 
 
 def remember(secret: str, in_data: bool = True) -> None:
@@ -50,8 +65,10 @@ def load_environment(*folders: Path) -> None:
 
             load_dotenv(file, encoding="utf-8-sig")
     for name, value in os.environ.items():
-        if is_secret(name, value):
-            remember(value)
+        if is_secret(name, value) or _DOUBTFUL_NAME.search(name):
+            remember(value, in_data=is_secret(name, value))
+        for secret in secrets_in_url(value):
+            remember(secret)
 
 
 def scrub(message: str) -> str:

@@ -117,6 +117,10 @@ class Table:
         """One whole column."""
         return [cell for batch in self.batches([name]) for cell in batch[name]]
 
+    def close(self) -> None:
+        """Let go of the rows now."""
+        self._file.close()
+
     def holds(self, test: Callable[[bytes], bool]) -> bool:
         """Whether the JSON text of any part passes `test`."""
         extents = (extent for block in self._blocks for extent in block.extents.values())

@@ -85,6 +85,12 @@ def as_text(value: Any) -> str:
     return msgspec.json.format(dumps(value), indent=0).decode()
 
 
+def as_label(value: Any) -> str:
+    """One text for 1, 1.0 and "1", and one for true and "TRUE", since CSV cells are text."""
+    text = as_text(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
 def unpacked(value: Any) -> Any:
     """The list or dict that a cell such as `["p", "q"]` or `['p', 'q']` spells, else the value."""
     if not isinstance(value, str):

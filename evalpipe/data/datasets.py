@@ -89,9 +89,7 @@ def path_of(name: str, version: int | None = None, outputs: Outputs = None) -> P
 
 def _read(data: Any, reading: dict[str, Any]) -> Reading:
     load_environment()
-    if isinstance(data, Reading):
-        return data
-    return read_data(data.as_dataset() if hasattr(data, "as_dataset") else data, **reading)
+    return data.as_dataset() if hasattr(data, "as_dataset") else read_data(data, **reading)
 
 
 def _folder(name: str, outputs: Outputs) -> Path:
@@ -135,7 +133,7 @@ def _publish(name: str, new: Reading, tags: Sequence[str], outputs: Outputs, app
                 write_table(draft, without_secrets(rows.table), facts)
         except FileExistsError:
             continue
-        return _info(path)
+        return _info(path) | {"notes": new.notes}
 
 
 def _joined(name: str, stored: ParquetReader, new: Table) -> Reading:

@@ -29,6 +29,7 @@ def read_delimited(reading: Reading, path: Path, encoding: str | None) -> None:
         dialect = _dialect(sample[bool(hint) :], hint[1] if hint else None, path)
         if dialect["delimiter"] == "\t" and not hint and _has_stray_quotes(file):
             dialect["quoting"] = csv.QUOTE_NONE
+            reading.notes.append(f"{path} has quotes that enclose no cell, so all are kept as text")
         grid.read_grid(reading, f"{path}:", _lines(path, file, dialect, 1 + bool(hint)))
 
 

@@ -23,9 +23,16 @@ def to_frame(columns: Mapping[str, Any]) -> "pd.DataFrame":
 
 def frame_batches(frame: "pd.DataFrame") -> Iterator[Batch]:
     """A DataFrame's rows, with None for every kind of missing value."""
+    if named := [name for name in frame.index.names if name and name not in frame.columns]:
+        frame = frame.reset_index(named)
     if frame.columns.has_duplicates:
         twice = frame.columns[frame.columns.duplicated()][0]
         raise UsageError(f'The DataFrame has the column "{twice}" twice.')
+    for name, column in frame.select_dtypes("float").items():
+        # One gap makes floats of a column of whole numbers, and "1972.0" is not the text "1972".
+        if column.hasnans and (column.dropna() % 1 == 0).all() and column.abs().max() < 2**53:
+            frame = frame.copy(deep=False)
+            frame[name] = column.astype("Int64")
     start, count = 0, 64
     while start < len(frame):
         part = frame.iloc[start : start + count]

@@ -1,7 +1,9 @@
 """From rows as read to a dataset: names, ids, and the choice of rows."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
 from pydantic import Field
@@ -10,9 +12,11 @@ from evalpipe.core.columns import TARGET_COLUMNS, candidates, folded, usual_fiel
 from evalpipe.core.dataset import Dataset
 from evalpipe.core.errors import UsageError, suggest
 from evalpipe.core.settings import Strict
-from evalpipe.core.table import Table
-from evalpipe.core.values import as_text, digest
+from evalpipe.core.table import Batch, Table
+from evalpipe.core.values import as_label, as_text, digest
 from evalpipe.data.reading import Reading
+
+Batches = Callable[[Sequence[str]], Iterator[Batch]]
 
 _PLAIN_ID = re.compile(r"[\w.:/#-]{1,64}", re.ASCII)
 """Any other id may be a row's text, which a baseline must not hold."""
@@ -31,8 +35,8 @@ class Selection(Strict):
     where: dict[str, Any] = Field(
         default={}, description="A column: the value, or values, to keep."
     )
-    sample: float | None = Field(
-        default=None, gt=0, description="Rows to draw, or below 1 a share of them."
+    sample: int | float | None = Field(
+        default=None, gt=0, description="Rows to draw, or a share up to 1.0."
     )
     seed: int = Field(default=0, description="Of `sample`, and of the order under --until-decided.")
     limit: int | None = Field(default=None, ge=1, description="Keep the first rows only.")
@@ -49,8 +53,8 @@ def select(reading: Reading, choice: Selection, source: dict[str, Any], trials: 
     kept: Sequence[int] = range(len(table) // trials)
     for name, wanted in choice.where.items():
         cells = table.column(column_named(name, table, "where", name))[::trials]
-        accepted = set(map(_comparable, wanted if isinstance(wanted, list) else [wanted]))
-        kept = [index for index in kept if _comparable(cells[index]) in accepted]
+        accepted = set(map(as_label, wanted if isinstance(wanted, list) else [wanted]))
+        kept = [index for index in kept if as_label(cells[index]) in accepted]
         if not kept:
             hint = suggest(as_text(wanted), dict.fromkeys(map(as_text, cells)))
             raise UsageError(f'No row is left where "{name}" is {wanted!r}.{hint}', ("where", name))
@@ -68,34 +72,36 @@ def shuffled(indices: Sequence[int], keys: Sequence[str], seed: int) -> list[int
     return sorted(indices, key=lambda index: digest([seed, keys[index]]))
 
 
-def key_columns(columns: Sequence[str], id_column: str | None) -> list[str]:
-    """What tells rows apart: the id, else the input, else all fields but the output."""
-    fields = usual_fields(columns)
-    if id_column or "input" in fields:
-        return [id_column or fields["input"]]
-    made = {*TARGET_COLUMNS, "row_id", "trial", "recorded_output", fields.get("output")}
-    return sorted((name for name in columns if name not in made), key=folded)
+def row_keys(
+    batches: Batches, columns: Sequence[str], id_column: str | None, trials: int
+) -> list[str]:
+    """A key for each row that is the same in every run: its id, else a hash of its input.
 
-
-def row_keys(batches: Any, columns: Sequence[str], id_column: str | None, trials: int) -> list[str]:
-    """A key for each row that is the same in every run. Rows that are alike are numbered.
-
-    `batches` gives the named columns a batch at a time.
+    Rows with no input, or the same one, go by all their fields but the output. Those that are
+    alike in every way are numbered. `batches` gives the named columns a batch at a time.
     """
-    names = key_columns(columns, id_column)
 
-    def cells() -> Iterator[tuple[Any, ...]]:
-        for batch in batches(names or columns[:1]):
-            yield from zip(*(map(as_text, cells) for cells in batch.values()), strict=True)
+    def cells(names: Sequence[str]) -> Iterator[tuple[str, ...]]:
+        texts = (zip(*(map(as_text, c) for c in b.values()), strict=True) for b in batches(names))
+        return islice(chain.from_iterable(texts), 0, None, trials)
 
-    keys: list[str] = []
-    seen: dict[str, int] = {}
-    for line, row in enumerate(cells()):
-        if line % trials == 0:
-            key = row[0] if id_column and _PLAIN_ID.fullmatch(row[0]) else digest(row)[:16]
-            seen[key] = number = seen.get(key, 0) + 1
-            keys.append(key if number == 1 else f"{key}-{number}")
+    if id_column:
+        return [key if _PLAIN_ID.fullmatch(key) else _hash([key]) for (key,) in cells([id_column])]
+    fields = usual_fields(columns)
+    made = {*TARGET_COLUMNS, "row_id", "trial", "recorded_output", fields.get("output")}
+    own = sorted((name for name in columns if name not in made), key=folded) or list(columns[:1])
+    keys = list(map(_hash, cells([fields["input"]] if "input" in fields else own)))
+    if len(set(keys)) < len(keys):
+        counts, seen = Counter(keys), Counter[str]()
+        for index, row in enumerate(cells(own)):
+            if counts[keys[index]] > 1:
+                seen[key := _hash(row)] += 1
+                keys[index] = f"{key}-{seen[key]}"
     return keys
+
+
+def _hash(texts: Sequence[str]) -> str:
+    return digest(texts)[:16]
 
 
 def column_named(name: str, table: Table, *key: str | int) -> str:
@@ -135,11 +141,5 @@ def _check_ids(cells: list[Any], column: str, reading: Reading, trials: int) -> 
             )
 
 
-def _comparable(value: Any) -> str:
-    """CSV cells are text, so `year: 2024` and `ok: true` must match "2024" and "TRUE"."""
-    text = as_text(value).strip()
-    return text.lower() if text.lower() in ("true", "false") else text
-
-
 def _count(sample: float, rows: int) -> int:
-    return max(1, round(sample * rows if sample < 1 else sample))
+    return max(1, round(sample * rows if isinstance(sample, float) and sample <= 1 else sample))

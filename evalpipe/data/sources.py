@@ -7,7 +7,7 @@ from typing import Any
 
 from evalpipe.core.columns import folded
 from evalpipe.core.errors import UsageError
-from evalpipe.core.table import Table, rows_of
+from evalpipe.core.table import rows_of
 from evalpipe.data.delimited import read_delimited
 from evalpipe.data.frames import frame_batches
 from evalpipe.data.json_files import add_records, read_json
@@ -66,9 +66,7 @@ def read_data(data: Any, sheet: str | None = None, encoding: str | None = None) 
             return read_files(paths, sheet, encoding)
         raise UsageError(f"There is no file {data}.")
     reading = Reading()
-    if isinstance(data, Table):
-        reading.add("row ", data.batches())
-    elif hasattr(data, "iloc") and hasattr(data, "columns"):
+    if hasattr(data, "iloc") and hasattr(data, "columns"):
         reading.add("row ", frame_batches(data))
     elif hasattr(data, "to_pylist") or hasattr(data, "to_dicts"):  # Arrow, Polars
         rows = data.to_pylist() if hasattr(data, "to_pylist") else data.to_dicts()

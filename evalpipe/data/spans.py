@@ -54,7 +54,9 @@ class Span(TypedDict):
 
 def kind_of(attributes: Mapping[str, Any]) -> str:
     """llm, retriever, tool, agent, chain and so on; `other` for a span of no convention."""
-    if kind := attributes.get(KIND) or _OPERATIONS.get(attributes.get("gen_ai.operation.name", "")):
+    if kind := attributes.get(KIND) or _OPERATIONS.get(
+        str(attributes.get("gen_ai.operation.name"))
+    ):
         return str(kind).lower()
     signs = ("gen_ai.request.model", "gen_ai.input.messages", "gen_ai.prompt.0.content")
     return "llm" if any(sign in attributes for sign in (*signs, *_INPUT_TOKENS)) else "other"
@@ -71,7 +73,14 @@ def model_of(span: Span) -> str | None:
 def tokens_of(span: Span) -> tuple[int, int]:
     """Input and output tokens. Where old and new attributes are both there, one counts."""
     read, wrote = (first_of(span["attributes"], keys) for keys in (_INPUT_TOKENS, _OUTPUT_TOKENS))
-    return int(read or 0), int(wrote or 0)
+    return _count(read), _count(wrote)
+
+
+def _count(value: Any) -> int:
+    try:
+        return int(float(value))
+    except (TypeError, ValueError, OverflowError):
+        return 0
 
 
 def billed(spans: list[Span]) -> list[Span]:
@@ -144,7 +153,7 @@ def _said(attributes: Mapping[str, Any], whole: str, prefixes: tuple[str, str], 
 def _value(attributes: Mapping[str, Any], side: str, keys: tuple[str, ...]) -> Any:
     """`input.value` or `output.value`. Of a chain's dict, the one question or answer in it."""
     value = attributes.get(f"{side}.value")
-    if "json" in attributes.get(f"{side}.mime_type", ""):
+    if "json" in str(attributes.get(f"{side}.mime_type")):
         value = unpacked(value)
     if isinstance(value, dict) and kind_of(attributes) != "tool":
         texts = [value[key] for key in keys if isinstance(value.get(key), str)]

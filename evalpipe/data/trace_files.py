@@ -161,4 +161,4 @@ def _flattened(prefix: str, value: Any) -> Iterator[tuple[str, Any]]:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _flattened(f"{prefix}{key}.", item)
     elif value is not None and value != "":
-        yield prefix[:-1], int(float(value)) if "token_count" in prefix else value
+        yield prefix[:-1], value

@@ -9,6 +9,7 @@ from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.fields import Field
 from evalpipe.core.mapping import Binding
 from evalpipe.core.paths import RowPath
+from evalpipe.core.score import metric_name
 from evalpipe.engine.lines import Lines
 from evalpipe.engine.pipeline import Pipeline
 from evalpipe.llm.model import Model
@@ -87,17 +88,21 @@ def check_gates(
 ) -> dict[str, str]:
     """The evaluator behind each gated metric."""
     known = {
-        name: evaluator
+        metric_name(evaluator.name, {"name": score}): evaluator
         for evaluator in evaluators
-        for name in [f"{evaluator.name}_{score}" for score in evaluator.scores or ()]
-        or [evaluator.name]
+        for score in evaluator.scores or [""]
     }
     owners = {}
     for name in gates:
         unknowable = (e for e in evaluators if e.scores is None and name.startswith(f"{e.name}_"))
-        owner = known.get(name) or next(unknowable, None)
+        owner = known.get(name) or max(unknowable, key=lambda e: len(e.name), default=None)
         if owner is None:
             message = f'There is a gate on "{name}", but no such metric.{suggest(name, known)}'
+            raise UsageError(message, ("gates", name))
+        if owner.builtin and owner.kind == "llm" and not owner.bounds:
+            message = (
+                f'"{name}" has labels and no scores. Give them some: choices: {{yes: 1, no: 0}}.'
+            )
             raise UsageError(message, ("gates", name))
         low, high = owner.bounds or (0, 1)
         testable = owner.aggregate[:1] == ("mean",) and high - low < float("inf")

@@ -83,7 +83,7 @@ class Execution:
             plan.lines.id_column,
             plan.fields,
             scored,
-            bool(plan.target) or pipeline.dataset.source.get("has_target", False),
+            plan.has_target,
             plan.group_by,
             pipeline.gates,
             plan.baseline,

@@ -16,7 +16,7 @@ from evalpipe.core.columns import TARGET_COLUMNS
 from evalpipe.core.errors import RowError
 from evalpipe.core.loop import USER, running_loop
 from evalpipe.core.paths import NoMatch
-from evalpipe.core.score import Marks, failure, listed, to_marks
+from evalpipe.core.score import Marks, error_in, failure, to_marks
 from evalpipe.core.secrets import scrub_json
 from evalpipe.core.values import dumps
 from evalpipe.data import spans, tracing
@@ -134,7 +134,7 @@ class Job:
         results = []
         for marks, usage in zip(values, _split(call.usage, task.count), strict=True):
             data = dumps(Outcome(marks, seconds, usage))
-            sound = type(marks) is float or not any("error" in mark for mark in listed(marks))
+            sound = type(marks) is float or error_in(marks) is None
             results.append((scrub_json(data), sound))
         return results
 
@@ -199,8 +199,9 @@ def _enter(call: Call) -> Any:
 def column_marks(returned: Any, count: int) -> list[Marks]:
     """The marks of each line, from a list, an array, a Series, or columns of several scores."""
     if hasattr(returned, "iloc"):
-        in_place = returned.index.inferred_type == "integer" and len(returned.index) == count
-        returned = returned.sort_index() if in_place else returned
+        labels = returned.index.get_level_values(-1)
+        if labels.inferred_type == "integer" and sorted(labels) == list(range(count)):
+            returned = returned.iloc[labels.argsort()]  # the frame's own rows, in another order
     if hasattr(returned, "columns"):
         returned = returned.to_dict("records")
     elif isinstance(returned, Mapping):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from evalpipe.cache.fingerprint import Fingerprint, fingerprint, identity
@@ -60,9 +61,14 @@ class Plan:
     baseline: Baseline | None
     notes: list[str] = field(default_factory=list)
 
-    @property
+    @cached_property
     def target(self) -> Stage | None:
         return next((stage for stage in self.stages if stage.step == "run"), None)
+
+    @property
+    def has_target(self) -> bool:
+        """Whether the outputs are a target's, now or in the run that is rescored."""
+        return bool(self.target or self.pipeline.dataset.source.get("has_target"))
 
     @property
     def scorers(self) -> list[Stage]:

@@ -73,7 +73,7 @@ class LokyPool(Pool):
         except TimeoutError:
             self._end(place)
             raise
-        except (RuntimeError, concurrent.futures.CancelledError) as error:
+        except (RuntimeError, KeyboardInterrupt, concurrent.futures.CancelledError) as error:
             self._end(place)
             raise WorkerDied(" ".join(str(error).split()[-8:])) from None
 

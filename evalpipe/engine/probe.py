@@ -1,6 +1,6 @@
 """Checks on the first outputs what could not be checked before there were any."""
 
-from evalpipe.core.errors import UsageError
+from evalpipe.core.errors import Misfit, UsageError
 from evalpipe.core.paths import RowPath
 from evalpipe.core.table import Batch, size_of
 from evalpipe.engine.checks import misfit
@@ -43,7 +43,7 @@ class Probe:
     def returned(self, outcome: Outcome) -> None:
         """A call of the target has ended."""
         self._out -= 1
-        if outcome.misfit:
+        if outcome.misfit and self._target:
             self._missed, self._miss = self._missed + 1, outcome.error or ""
             self._judge(self._missed >= FIRST)
 
@@ -51,9 +51,8 @@ class Probe:
         """Try each unproven input on lines that have an output."""
         self._seen, self._missed, self._target = self._seen + size_of(outputs), 0, None
         for (stage, name), reason in list(self._unproven.items()):
-            arguments = self._stages[stage].binding.only([name]).arguments(outputs)
-            misfits = arguments.misfits.get(name, {})
-            if len(misfits) < arguments.size:
+            misfits = _misfits(self._stages[stage], name, outputs)
+            if len(misfits) < size_of(outputs):
                 del self._unproven[stage, name]
             else:
                 self._unproven[stage, name] = reason or next(iter(misfits.values()))
@@ -71,10 +70,32 @@ class Probe:
                 raise misfit(self._stages[stage].binding, name, reason, "output")
 
 
+def _is_free(stage: Stage, name: str) -> bool:
+    """Whether the evaluator itself can be asked, at no cost, if it can use this input."""
+    return bool(stage.work.cheap and stage.work.scope == "row" and name == "output")
+
+
+def _misfits(stage: Stage, name: str, outputs: Batch) -> dict[int, str]:
+    arguments = stage.binding.arguments(outputs)
+    misfits: dict[int, str] = arguments.misfits.get(name, {})
+    places = [place for place in range(arguments.size) if place not in arguments.problems]
+    for place, row in zip(places, arguments.rows(places), strict=True):
+        try:
+            if _is_free(stage, name):
+                stage.work(**row)
+            break
+        except Misfit as error:
+            misfits[place] = str(error)
+        except Exception:  # that row's own error, which scoring will report
+            break
+    return misfits
+
+
 def _is_certain(target: Stage, stage: Stage, name: str) -> bool:
     """Whether the input fits whatever the target gives."""
     source, field = stage.binding.sources[name], stage.binding.fields[name]
     if not isinstance(source, RowPath) or source.steps or source.rest:
         return False
-    sample = [""] if target.work.kind == "prompt" else [{}, ""]
-    return source.column != "output" or field.takes_as_is(sample)
+    if source.column != "output" or target.work.kind == "prompt":
+        return source.column != "output" or bool(field.takes_as_is([""]))
+    return bool(field.takes_as_is([{}, ""])) and not _is_free(stage, name)

@@ -63,6 +63,8 @@ class ProcessLane(ThreadLane):
             with suppress(queue.Empty):
                 while len(batch) < count and (task := self.tasks.get_nowait()):
                     batch.append(task)
+            if self.closed:
+                break
             time.sleep(self.turn())
             if batch := list(filter(self.admits, batch)):
                 seconds = self._send(batch) / len(batch)

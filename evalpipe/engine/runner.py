@@ -28,9 +28,8 @@ _FIRST_ROUND = 20
 
 
 def open_cache(plans: Sequence[Plan], options: Options) -> Cache | None:
-    command = [[plan.pipeline.name, plan.pipeline.overrides] for plan in plans]
     is_needed = any(stage.fingerprint for plan in plans for stage in plan.stages)
-    return Cache(options.outputs, command, options.resume) if options.cache and is_needed else None
+    return Cache(options.outputs, options.resume) if options.cache and is_needed else None
 
 
 def execute(plans: list[Plan], options: Options, caller: Caller | None = None) -> Sweep:
@@ -53,6 +52,7 @@ def execute(plans: list[Plan], options: Options, caller: Caller | None = None) -
             cache.flush(disk_failed)
 
     sweep_id, runs = store.new_id() if len(plans) > 1 else None, []
+    executions = [Execution(plan, cache, staff, options) for plan in plans]
     with ExitStack() as stack:
         stack.callback(tracing.flush)
         stack.callback(staff.close)
@@ -64,10 +64,9 @@ def execute(plans: list[Plan], options: Options, caller: Caller | None = None) -
         except OSError as error:
             raise Stop(_unsaved(error, options)) from error
         progress = stack.enter_context(Progress(options.progress))
-        executions = [Execution(plan, cache, staff, options) for plan in plans]
         if options.until_decided:
             _until_decided(executions, advance)
-        while executions:  # each is let go of as it ends, with its rows
+        while executions:
             execution = executions.pop(0)
             if not options.until_decided:
                 advance(execution, len(execution.plan.lines.numbers))
@@ -92,6 +91,8 @@ def _conclude(execution: Execution, options: Options, sweep_id: str | None) -> R
     folder = options.outputs / store.folder_name(record.name) / run_id if options.save else None
     try:
         run = build_run(record, run_id, folder)
+        for table in (record.rows, *(scored.lines for scored in record.scored)):
+            table.close()
         if folder:
             html.write_report(Sweep([run]), folder / "report.html")
             write_summary(run)

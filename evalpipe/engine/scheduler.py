@@ -75,6 +75,7 @@ class Scheduler:
                 if self._admitted < limit and self._has_room():
                     self._admit(next(self._batches))
                     await asyncio.sleep(0)
+                    await self._let_the_disk_catch_up()
                 else:
                     await self._roused.wait()
                 self._collect()
@@ -108,6 +109,13 @@ class Scheduler:
         within = self._open_lines * self._line_bytes() < _OPEN_BYTES
         return not self._open_lines or (within and self._open_tasks < _OPEN_TASKS)
 
+    async def _let_the_disk_catch_up(self) -> None:
+        shelf = self.target.shelf if self.target else None
+        while shelf is not None and shelf.unsaved * self._line_bytes() > _OPEN_BYTES:
+            if self.plan.session.stopped:
+                return
+            await asyncio.sleep(0.02)
+
     def _admit(self, batch: Batch) -> None:
         size = size_of(batch)
         chunk = Chunk(self._admitted, batch, size, size * len(self.stations) + 1)
@@ -135,6 +143,9 @@ class Scheduler:
             self._mark(station, chunk, [indices[place] for place in places], marks)
             return
         trials = [chunk.batch["trial"][index] for index in indices]
+        if station is not self.target and self.plan.has_target and "input" in self.plan.fields:
+            # Outputs come in any order: of rows with the same one, the input tells which is which.
+            arguments.raw[""] = [chunk.batch[self.plan.fields["input"]][index] for index in indices]
         hits, misses = station.look_up(arguments, places, trials)
         outcomes = [(indices[place], outcome) for place, outcome in hits]
         if outcomes:
@@ -222,7 +233,9 @@ class Scheduler:
 
     def _score(self, chunk: Chunk, indices: Sequence[int]) -> None:
         """Pass lines that the target is done with to every evaluator."""
-        if errors := chunk.batch.get("target_error"):
+        if self.on_scored and not self.scorers:
+            self.on_scored(chunk, indices)
+        if self.plan.has_target and (errors := chunk.batch.get("target_error")):
             failed = [(i, {"error": blame(errors[i])}) for i in indices if errors[i]]
             indices = [index for index in indices if not errors[index]]
             for station in self.scorers if failed else ():
@@ -231,8 +244,6 @@ class Scheduler:
             self.probe.see(self._part(chunk, indices, None))
         for station in self.scorers if indices else ():
             self._feed(station, chunk, indices)
-        if self.on_scored and not self.scorers:
-            self.on_scored(chunk, indices)
 
     def _mark(
         self, station: Station, chunk: Chunk, indices: Sequence[int], marks: Sequence[Marks]

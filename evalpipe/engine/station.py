@@ -8,7 +8,7 @@ from evalpipe.cache.keys import Keys
 from evalpipe.cache.shelf import Shelf
 from evalpipe.core.call import Usage
 from evalpipe.core.mapping import ABSENT, Arguments
-from evalpipe.core.score import NOT_RUN, Marks, failure, listed, to_marks
+from evalpipe.core.score import NOT_RUN, Marks, error_in, failure, to_marks
 from evalpipe.core.secrets import scrubbed
 from evalpipe.core.table import Table, pick
 from evalpipe.engine.job import Job, Outcome, Task, column_marks, decode_outcome
@@ -38,7 +38,7 @@ class Tally:
         self.done += 1
         error = outcome.error
         if not is_target and type(outcome.value) is list:
-            error = next((mark["error"] for mark in outcome.value if "error" in mark), None)
+            error = error_in(outcome.value)
         if error and error.startswith(NOT_RUN) and not outcome.usage:
             return
         self.reused += reused
@@ -139,7 +139,7 @@ class Station:
                 except Exception as error:
                     marks.append([failure(error)])
         if list in set(map(type, marks)):
-            self.tally.errors += sum("error" in listed(each)[0] for each in marks)
+            self.tally.errors += sum(error_in(each) is not None for each in marks)
             marks = scrubbed(marks)
         return marks
 

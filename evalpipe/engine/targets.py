@@ -1,6 +1,5 @@
 """The two targets that need no code: a prompt sent to a model, and a service over HTTP."""
 
-import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -64,10 +63,12 @@ class Served:
             raise RowError("a value with a line break can't be sent in a header")
         body = self._body(values, headers)
         channel = call.session.clients["http"]
-        began = time.monotonic()
-        async with channel.limiter:
-            call.waited += time.monotonic() - began
-            data = await channel.request(call, lambda: fetch(self.method, url, headers, body))
+        call.count_requests(opened=1)
+        try:
+            async with channel.limiter:
+                data = await channel.request(call, lambda: fetch(self.method, url, headers, body))
+        finally:
+            call.count_requests(opened=-1)
         try:
             reply = loads(data)
         except ValueError:

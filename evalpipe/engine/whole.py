@@ -10,7 +10,7 @@ from evalpipe.core.columns import TARGET_COLUMNS
 from evalpipe.core.errors import Stop
 from evalpipe.core.fields import fields_of
 from evalpipe.core.mapping import Arguments
-from evalpipe.core.score import Marks, failure
+from evalpipe.core.score import Marks, error_in, failure
 from evalpipe.core.table import BATCH_ROWS, Batch, Table, pick
 from evalpipe.core.values import dumps
 from evalpipe.data.frames import to_frame
@@ -25,49 +25,70 @@ from evalpipe.results.summary import slices_of
 def score_whole(station: Station, plan: Plan, rows: Table, scored: Scored) -> None:
     """Fill `scored`. Lines with no output, or whose inputs can't be read, take no part."""
     evaluator, binding = station.stage.work, station.stage.binding
-    seen = [name for name in plan.columns if name == "output" or name not in TARGET_COLUMNS]
-    names = binding.columns if binding.columns is not None else plan.columns
-    batch = {name: rows.column(name) for name in {*names, *(seen if evaluator.takes_frame else ())}}
-    arguments = binding.arguments(batch | {"trial": rows.column("trial")})
-    marks: list[Marks] = [1.0] * len(rows)
-    for line, problem in arguments.problems.items():
-        marks[line] = [problem]
-    for line, error in enumerate(rows.column("target_error")):
-        marks[line] = [{"error": blame(error)}] if error else marks[line]
-    lines = [line for line, each in enumerate(marks) if each == 1.0]
-    if lines and evaluator.combine:
-        _count(station, arguments, lines, marks, scored)
-    elif lines:
-        columns = {name: batch[name] for name in seen}
-        columns |= {name: batch[column] for name, column in plan.fields.items()}
-        columns |= columns_of(arguments, range(len(rows)))
-        found = _ask(station, pick(columns, lines))
-        if evaluator.scope == "frame":
-            for line, each in zip(lines, found, strict=True):
-                marks[line] = each
-        else:
-            scored.whole = found[0]
-            scored.slices = {c: _sliced(station, pick(columns, lines), c) for c in plan.group_by}
+    shown = [name for name in plan.columns if name == "output" or name not in TARGET_COLUMNS]
+    read = plan.columns if binding.columns is None else binding.columns
+    names = {"trial", "target_error", *read, *(shown if evaluator.takes_frame else ())}
+    batches = rows.batches(names) if evaluator.in_batches else [{n: rows.column(n) for n in names}]
+    counts = []
+    for batch in batches:
+        arguments = binding.arguments(batch)
+        marks: list[Marks] = [1.0] * arguments.size
+        for line, problem in arguments.problems.items():
+            marks[line] = [problem]
+        for line, error in enumerate(batch["target_error"] if plan.has_target else ()):
+            marks[line] = [{"error": blame(error)}] if error else marks[line]
+        lines = [line for line, each in enumerate(marks) if each == 1.0]
+        if lines and evaluator.combine:
+            counts.append((len(scored.lines), *_count(station, arguments, lines, marks)))
+        elif lines:
+            columns = {name: batch[name] for name in shown}
+            columns |= {name: batch[column] for name, column in plan.fields.items()}
+            columns |= columns_of(arguments, range(arguments.size))
+            _call(station, pick(columns, lines), lines, marks, plan.group_by, scored)
+        for start in range(0, len(marks), BATCH_ROWS):
+            scored.lines.add({"marks": marks[start : start + BATCH_ROWS]})
+    for start, lines, counted in (each for each in counts if each[2] is not None):
+        if scored.statistics is None:
+            scored.statistics = np.zeros((len(rows), counted.shape[1]), counted.dtype)
+        scored.statistics[start + lines] = counted
     station.tally.done = station.tally.total
-    for start in range(0, len(marks), BATCH_ROWS):
-        scored.lines.add({"marks": marks[start : start + BATCH_ROWS]})
 
 
 def _count(
-    station: Station, arguments: Arguments, lines: list[int], marks: list[Marks], scored: Scored
-) -> None:
-    """A built-in's statistics for each line. A line whose statistics are all zero is skipped."""
+    station: Station, arguments: Arguments, lines: list[int], marks: list[Marks]
+) -> tuple[Any, Any]:
+    """The lines and a built-in's statistics for each. One whose statistics are all 0 is skipped."""
     station.tally.computed += len(lines)
     try:
         counted = station.job.fn(**columns_of(arguments, lines), **station.job.params)
     except Exception as error:
         for line in lines:
             marks[line] = [failure(error)]
-        return
+        return None, None
     for place in np.flatnonzero(~counted.any(axis=1)):
         marks[lines[place]] = [{"explanation": '"expected" is empty'}]
-    scored.statistics = np.zeros((len(marks), counted.shape[1]), counted.dtype)
-    scored.statistics[lines] = counted
+    return np.array(lines), counted
+
+
+def _call(
+    station: Station,
+    columns: Batch,
+    lines: list[int],
+    marks: list[Marks],
+    group_by: list[str],
+    scored: Scored,
+) -> None:
+    """Give a user's function the frame of these lines, and for one value each slice of it too."""
+    found = _ask(station, columns)
+    if station.stage.work.scope == "frame":
+        for line, each in zip(lines, found, strict=True):
+            marks[line] = each
+    elif error := error_in(found[0]):
+        for line in lines:
+            marks[line] = [{"error": error}]
+    else:
+        scored.whole = found[0]
+        scored.slices = {column: _sliced(station, columns, column) for column in group_by}
 
 
 def _sliced(station: Station, columns: Batch, column: str) -> dict[str, Marks]:

@@ -3,6 +3,7 @@
 import importlib.machinery
 import importlib.util
 import os
+import signal
 import sys
 import threading
 import time
@@ -69,6 +70,7 @@ _lock = threading.Lock()
 def follow_parent() -> None:
     """End with the parent. A worker would outlive one that is killed, and go on calling."""
     parent = os.getppid()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
 
     def follow() -> None:
         while os.getppid() == parent:

@@ -10,17 +10,12 @@ from pydantic import Field
 from evalpipe.core.errors import RowError, suggest
 from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.fields import fields_of
-from evalpipe.core.values import as_text
+from evalpipe.core.values import as_label
 from evalpipe.evaluators.registry import factory
 
 Average = Literal["binary", "macro", "micro", "weighted"]
 _SCORES = ("precision", "recall", "f1")
 _MOST_CELLS = 400_000_000
-
-
-def _label(value: Any) -> str:
-    text = as_text(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
-    return text.lower() if text.lower() in ("true", "false") else text
 
 
 @dataclass(frozen=True)
@@ -31,7 +26,7 @@ class _Counter:
 
     def statistics(self, output: list[Any], expected: list[Any]) -> NDArray[np.int8]:
         """Per row and label: whether it was predicted, was true, and was both. Then a 1."""
-        predicted, true = list(map(_label, output)), list(map(_label, expected))
+        predicted, true = list(map(as_label, output)), list(map(as_label, expected))
         labels = sorted({*true, *(p for p, t in zip(predicted, true, strict=True) if t)} - {""})
         if len(labels) * 3 * len(true) > _MOST_CELLS and self.average != "binary":
             raise RowError(
@@ -48,7 +43,7 @@ class _Counter:
         return np.hstack([flags[:, :, :-1].reshape(len(true), -1) * counted, counted])
 
     def checked(self, output: list[Any], expected: list[Any]) -> NDArray[np.int8]:
-        labels = {*map(_label, expected), *map(_label, output)}
+        labels = {*map(as_label, expected), *map(as_label, output)}
         if self.average == "binary" and self.positive not in labels and len(labels - {""}) > 1:
             hint = suggest(self.positive or "", sorted(labels - {""}))
             raise RowError(f'positive_label "{self.positive}" is in no row.{hint}')
@@ -85,7 +80,7 @@ def precision_recall_f1(
     Where the cells are lists of labels, each row gets its own. `average` is binary if
     `positive_label` is given and otherwise macro; or micro, or weighted. `beta` weights recall.
     """
-    positive = _label(1 if positive_label is None else positive_label)
+    positive = as_label(1 if positive_label is None else positive_label)
     counter = _Counter(positive, average or ("macro" if positive_label is None else "binary"), beta)
     options: dict[str, Any] = {"bounds": (0.0, 1.0), "scores": _SCORES, "cheap": True}
     in_rows = Evaluator(counter.within_row, "", fields_of(counter.within_row), **options)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from evalpipe.core.errors import RowError
+from evalpipe.core.errors import Misfit, RowError
 from evalpipe.core.score import Score
 from evalpipe.core.values import as_text, loads, preview, unpacked
 from evalpipe.evaluators.registry import metric
@@ -70,6 +70,8 @@ def exact_match(
     """
     if not (options := references(expected)):
         return None
+    if type(output) is dict and all(isinstance(_spelt(option), str) for option in options):
+        raise Misfit(f'"output" got a dict with keys {preview(", ".join(output))}, for a text')
     if options[0] is not expected and _matches(output, expected, None):  # a list, as a whole
         return True
     for option in options:  # noqa: SIM110 (a generator would double the time)

@@ -50,7 +50,7 @@ def _of_target(name: str) -> Evaluator:
 
 @factory
 def latency() -> Evaluator:
-    """Seconds that the target took, without time in evalpipe's own queues and retries."""
+    """Seconds that the target took, without time in evalpipe's own queues and pauses."""
     return _of_target("latency")
 
 

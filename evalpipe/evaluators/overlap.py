@@ -141,7 +141,7 @@ def bleu(output: list[str], expected: list[Any], *, tokenize: words.Tokenizer = 
     return list(scores.tolist())
 
 
-@metric("dataset", combine=lambda sums: {"": _bleu(sums)})
+@metric("dataset", in_batches=True, combine=lambda sums: {"": _bleu(sums)})
 def corpus_bleu(
     output: list[str], expected: list[Any], *, tokenize: words.Tokenizer = "auto"
 ) -> Counts:
@@ -170,7 +170,7 @@ def chrf(output: list[str], expected: list[Any]) -> Scores:
     return pairs.by_row(_chrf(_chrf_statistics(pairs)), len(output))
 
 
-@metric("dataset", combine=lambda sums: {"": _chrf(sums)})
+@metric("dataset", in_batches=True, combine=lambda sums: {"": _chrf(sums)})
 def corpus_chrf(output: list[str], expected: list[Any]) -> Counts:
     """chrF of the whole dataset, as sacreBLEU's, from 0 to 1."""
     pairs = _Pairs.of(output, expected)

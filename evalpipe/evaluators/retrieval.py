@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field
 
 from evalpipe.core.errors import RowError
-from evalpipe.core.values import as_text, preview, unpacked
+from evalpipe.core.values import as_label, preview, unpacked
 from evalpipe.evaluators.registry import code_metric, register
 
 
@@ -26,7 +26,7 @@ def _id(item: Any) -> str:
         if "id" not in item:
             raise RowError(f"an id should be a text or a number, not {preview(item)}")
         item = item["id"]
-    return as_text(int(item) if isinstance(item, float) and item.is_integer() else item).strip()
+    return item.strip() if isinstance(item, str) else as_label(item)
 
 
 def _ids(cell: Any) -> list[str]:

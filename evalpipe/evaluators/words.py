@@ -46,7 +46,7 @@ def composed(text: str) -> str:
 
 def spaced(text: str) -> str:
     """With each character of a script that is written without spaces set apart as a word."""
-    return text if text.isascii() else str(_pattern(r"UNSPACED\p{M}*").sub(r" \g<0> ", text))
+    return text if text.isascii() else " ".join(_pattern(r"(UNSPACED\p{M}*)").split(text))
 
 
 def squad(text: str) -> str:

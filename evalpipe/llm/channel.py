@@ -23,7 +23,7 @@ _DEAD_AFTER = 16
 _PASSING = (0, 200, 408, 409, 425, 429)
 _NO_QUOTA = re.compile(
     # Gemini words its limits per minute as OpenAI words an empty account.
-    r"insufficient_quota|credit balance|insufficient (balance|credits)"
+    r"insufficient_quota|Your credit balance is too low"
     r"|^(?!.*(RESOURCE_EXHAUSTED|retry in)).*exceeded your current quota",
     re.IGNORECASE | re.DOTALL,
 )
@@ -51,7 +51,7 @@ class Channel:
             self.session.check()
             flight = await self.limiter.turn(tokens, is_retry=attempt > 0)
             try:
-                reply = await self._attempt(flight, send)
+                reply = await self._attempt(call, flight, send)
             except TimeoutError:
                 timeouts += 1  # it may have been paid for, and may hang again: one more try only
                 failure: RowError = RowError(f"timeout: no reply within {self._timeout:g} s")
@@ -62,7 +62,6 @@ class Channel:
                 self.limiter.answered(flight, call.stage)
                 self.has_answered, self._answered_at = True, time.monotonic()
                 self._lost_since_answer = 0
-                call.waited += flight.sent - began
                 return reply
             if attempt >= self.session.retries or timeouts > 1:
                 self._lost_since_answer += self._answered_at < began
@@ -76,7 +75,7 @@ class Channel:
     def _timeout(self) -> float:
         return self.session.timeout or TIMEOUT
 
-    async def _attempt(self, flight: Flight, send: Callable[[], Awaitable[T]]) -> T:
+    async def _attempt(self, call: Call, flight: Flight, send: Callable[[], Awaitable[T]]) -> T:
         """One try. Its clock restarts while the server works through requests sent before it."""
         loop = asyncio.get_running_loop()
         timer: asyncio.TimerHandle
@@ -90,12 +89,14 @@ class Channel:
                 deadline.reschedule(0)
 
         timer = loop.call_later(self._timeout, expire)
+        call.count_requests(flying=1)
         try:
             self.session.check()
             async with asyncio.timeout(None) as deadline:
                 return await send()
         finally:
             timer.cancel()
+            call.count_requests(flying=-1)
             self.limiter.landed()
 
     def _pause_after(self, error: Rejected, flight: Flight, attempt: int) -> float:

@@ -1,7 +1,6 @@
 """The model client: limits, retries, cost and the reading of replies, over either transport."""
 
 import re
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -89,7 +88,7 @@ class Client:
         logprobs: bool = False,
     ) -> Reply:
         """One reply. A schema and logprobs are asked for where the server takes them."""
-        async with self._place(call):
+        async with self._place():
             return await self._chat(call, messages, schema, logprobs)
 
     async def _chat(
@@ -124,18 +123,17 @@ class Client:
 
     async def embed(self, call: Call, texts: list[str]) -> list[list[float]]:
         """A vector for each text."""
-        async with self._place(call):
+        async with self._place():
             reply = await self._send(call, "embeddings", {"input": texts, **self.settings.params})
         return [item["embedding"] for item in sorted(reply["data"], key=lambda d: d["index"])]
 
     @asynccontextmanager
-    async def _place(self, call: Call) -> AsyncIterator[None]:
+    async def _place(self) -> AsyncIterator[None]:
         """A place in the endpoint's window, and in the budget."""
-        shared, began = self.session.shared, time.monotonic()
+        shared = self.session.shared
         await self.transport.ready()
         async with self.channel.limiter:
             await self.session.afford()
-            call.waited += time.monotonic() - began
             shared.open_calls += 1
             try:
                 yield

@@ -96,14 +96,14 @@ class Model:
     @contextmanager
     def _client_for(self, call: Call) -> Iterator[Client]:
         token = CALL.set(None)  # the client's files and connections are not reads of the caller
-        call.open_requests += 1
+        call.count_requests(opened=1)
         try:
             client = call.session.clients.get(self._key) or self.client(call.session)
             if call.reads is not None:
                 call.reads.add_model(self.name, call.session, client.live)
             yield client
         finally:
-            call.open_requests -= 1
+            call.count_requests(opened=-1)
             CALL.reset(token)
 
     def _call(self) -> Call:

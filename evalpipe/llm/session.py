@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from evalpipe.core.call import Usage
 from evalpipe.core.errors import Stop, UsageError, closest, suggest
@@ -31,7 +31,7 @@ class Shared:
     spent: float = 0.0
     paid_calls: int = 0
     open_calls: int = 0
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    lock: ClassVar[threading.Lock] = threading.Lock()
 
 
 @dataclass
@@ -51,9 +51,6 @@ class Session:
     def for_worker(self, share: int) -> "Session":
         """The same settings without the state, to send to another process."""
         return Session(self.models, self.retries, self.timeout, self.max_cost, share)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Session, (self.models, self.retries, self.timeout, self.max_cost, self.share)
 
     def settings(self, name: str, options: Mapping[str, Any]) -> ModelSettings:
         """The settings of a key of `models` or of a litellm name, with `options` over them."""

@@ -119,7 +119,7 @@ class ModelSettings(Strict):
     def identity(self) -> dict[str, Any]:
         """All that can change the replies."""
         facts = self.model_dump(include={"name", "version", "params"})
-        return dict(scrubbed(facts | {"endpoint": self.endpoint}))
+        return dict(scrubbed(facts | {"endpoint": (self.endpoint or "").rstrip("/")}))
 
     @property
     def live(self) -> str | None:

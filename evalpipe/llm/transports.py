@@ -81,7 +81,8 @@ async def fetch(method: str, url: str, headers: Mapping[str, str], body: bytes |
 def _detail(body: bytes) -> str:
     with suppress(ValueError, KeyError, TypeError):
         error = loads(body)["error"]
-        return f"{error['message']} ({error['code']})" if error.get("code") else error["message"]
+        message, code = error["message"], error.get("code")
+        return f"{message} ({code})" if code else str(message)
     return preview(body.decode(errors="replace"), 2000)
 
 

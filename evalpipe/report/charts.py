@@ -27,7 +27,7 @@ def axis(sweep: Sweep, name: str) -> tuple[float, float]:
     """The range over which every run's scores for a metric are drawn."""
     metrics = [run.metric(name) for run in sweep if name in run.metrics]
     bounds = [metric.bounded() or metric.definition.limits for metric in metrics]
-    if all(ends and math.isfinite(ends[1]) for ends in bounds):
+    if all(ends and math.isfinite(ends[1] - ends[0]) for ends in bounds):
         return min(ends[0] for ends in bounds if ends), max(ends[1] for ends in bounds if ends)
     seen = np.concatenate([[0.0], *(np.append(m.values, m.value or 0.0) for m in metrics)])
     return float(np.nanmin(seen)), float(np.nanmax(seen))

@@ -11,7 +11,7 @@ from evalpipe.results.sweep import Sweep
 def junit(sweep: Sweep) -> str:
     """A suite for each run. Its cases are the run's completeness and each of its gates."""
     root = ElementTree.Element("testsuites", name="evalpipe")
-    for run, label in zip(sweep, sweep.labels(), strict=True):
+    for run, label in zip(sweep, sweep.labels, strict=True):
         summary, gates = run.summary, run.summary["gates"]
         name = wording.printable(run.name if label == run.name else f"{run.name} {label}")
         facts = {
@@ -49,7 +49,6 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
 
 def markdown(sweep: Sweep) -> str:
     """The outcome, the gates, the metrics and the verdicts."""
-    labels = dict(zip((run.id for run in sweep), sweep.labels(), strict=True))
     is_whole = all(run.is_complete for run in sweep)
     outcome = "passed" if sweep.passed else "a gate failed" if is_whole else "incomplete"
     has_gates = any(run.summary["gates"] for run in sweep)
@@ -60,7 +59,7 @@ def markdown(sweep: Sweep) -> str:
         (
             [
                 each["metric"],
-                labels[each["candidate"]],
+                sweep.label(each["candidate"]),
                 wording.number(each["difference"], signed=True),
                 wording.interval(each["ci"], signed=True),
                 wording.p_value(each["p"]),
@@ -71,7 +70,7 @@ def markdown(sweep: Sweep) -> str:
     )
     for run in sweep:
         facts = [wording.size(run), wording.money(run), wording.early_stop(run)]
-        heading = f"**{_text(labels[run.id])}**: " * (len(sweep) > 1)
+        heading = f"**{_text(sweep.label(run.id))}**: " * (len(sweep) > 1)
         lines += [
             heading + _text(" · ".join(filter(None, [*facts, run.summary["incomplete"]]))),
             "",

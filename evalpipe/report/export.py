@@ -8,9 +8,8 @@ from typing import Any
 
 from evalpipe.core.errors import UsageError
 from evalpipe.core.files import published
-from evalpipe.core.table import Table, rows_of
+from evalpipe.core.table import Table, rows_of, size_of
 from evalpipe.core.values import dumps
-from evalpipe.data.frames import frame_batches
 from evalpipe.data.parquet import write_table
 from evalpipe.results.run import Run
 
@@ -24,11 +23,24 @@ def export(run: Run, path: Path) -> list[str]:
     writers = {".csv": _csv, ".tsv": _csv, ".xlsx": _sheet, ".jsonl": _lines, ".parquet": _parquet}
     if (suffix := path.suffix.lower()) not in writers:
         raise UsageError(f"{path} should end in one of: {', '.join(writers)}.")
-    frame = run.to_pandas()
-    kept = {*run.summary["columns"], "output", *(f"{name}_score" for name in run.metrics)}
-    frame = frame[[name for name in frame.columns if name in kept or frame[name].notna().any()]]
+    if path.resolve() in (Path(file).resolve() for file in run.summary["dataset"].get("files", ())):
+        raise UsageError(f"{path} is the run's own dataset. Export to another name.")
     with published(path) as draft:
-        return writers[suffix](Table(frame_batches(frame)), draft, suffix) or []
+        return writers[suffix](_table(run), draft, suffix) or []
+
+
+def _table(run: Run) -> Table:
+    """Of a metric's details, those that no row has are left out."""
+    details, table = run.details(), Table()
+    used = [
+        n
+        for n in details.column_names
+        if n.endswith("_score") or details[n].null_count < len(details)
+    ]
+    for batch in run.reader("rows").batches(run.table_columns()):
+        own = {f"data_{name}" if name in used else name: cells for name, cells in batch.items()}
+        table.add(own | details.select(used).slice(len(table), size_of(batch)).to_pydict())
+    return table
 
 
 def _cells(table: Table) -> Iterator[list[Any]]:

@@ -28,7 +28,7 @@ def _template() -> Any:
 
 def write_report(sweep: Sweep, path: Path) -> Path:
     """The report of one run, or of several that are compared with the first."""
-    labels = sweep.labels()
+    labels = sweep.labels
     names = list(dict.fromkeys(name for run in sweep for name in run.metrics))
     by_row = {metric.name: metric for run in sweep for metric in ranking.row_metrics(run)}
     signs = {name: metric.definition.sign for name, metric in by_row.items()}

@@ -112,7 +112,7 @@ def early_stop(run: Run) -> str:
         return ""
     rows = f"{summary['rows']:,} of {summary['rows_in_dataset']:,} rows"
     saved = plural(summary["calls_saved"], "call")
-    return f"Stopped early: decided after {rows}, which saved {saved}."
+    return f"Stopped early: decided after {rows}, which saved up to {saved}."
 
 
 def remarks(comparison: dict[str, Any]) -> list[str]:

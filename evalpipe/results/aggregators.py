@@ -25,6 +25,7 @@ _AGGREGATORS: dict[str, Callable[[Values], Any]] = {
     "sum": np.sum,
     "std": lambda values: np.std(values, ddof=1) if len(values) > 1 else 0.0,
 }
+_TAKEN = ("mean", "ci", "value", "scored", "skipped", "errors", "labels", "flaky")
 _OF_K = re.compile(r"(pass|all)@(k|[1-9]\d*)")
 
 
@@ -33,7 +34,11 @@ class StatisticFailed(Exception):
 
 
 def name_of(statistic: Statistic) -> str:
-    return statistic if isinstance(statistic, str) else getattr(statistic, "__name__", "custom")
+    """Its key in a metric's figures, where a user's function must not take the place of ours."""
+    if isinstance(statistic, str):
+        return statistic
+    name = getattr(statistic, "__name__", "<>")
+    return "custom" if "<" in name else f"own_{name}" if name in _TAKEN else name
 
 
 def quantile_of(name: str) -> float | None:
@@ -48,6 +53,8 @@ def check_statistics(evaluator: Evaluator, n_trials: int) -> None:
         if isinstance(name, str) and name not in _AGGREGATORS and quantile_of(name) is None:
             hint = suggest(name, [*_AGGREGATORS, "median", "p10", "p90"])
             raise UsageError(f'has the unknown aggregate "{name}".{hint}', ("aggregate",))
+    if len(set(map(name_of, evaluator.aggregate))) < len(evaluator.aggregate):
+        raise UsageError("has two aggregates of the same name.", ("aggregate",))
     name = evaluator.reduce
     if isinstance(name, str) and name not in (*_REDUCERS, "majority"):
         if not (match := _OF_K.fullmatch(name)):
@@ -74,13 +81,14 @@ def reduce(scores: Values, statistic: Statistic, direction: Direction) -> Values
     rows = scores[some]
     if not len(rows):
         return reduced
+    sign = 1 if direction == "maximize" else -1
     if not isinstance(statistic, str):
         reduced[some] = [_call(statistic, row[~np.isnan(row)]) for row in rows]
     elif match := _OF_K.fullmatch(statistic):
-        sign, k = (1 if match[1] == "pass" else -1), int(match[2].replace("k", str(rows.shape[1])))
+        sign *= 1 if match[1] == "pass" else -1
+        k = rows.shape[1] if match[2] == "k" else int(match[2])
         reduced[some] = sign * _best_of(sign * rows, k) + 0.0
     elif statistic == "majority":
-        sign = 1 if direction == "maximize" else -1
         ordered = np.sort(sign * rows, axis=1)  # the worse score comes first, and so wins a tie
         votes = np.stack([(ordered == column[:, None]).sum(1) for column in ordered.T], axis=1)
         reduced[some] = sign * ordered[np.arange(len(rows)), votes.argmax(axis=1)] + 0.0

@@ -26,6 +26,10 @@ class Baseline:
 
     def write(self, path: Path) -> None:
         """One row a line, in the order of their keys, so that a diff shows which rows changed."""
+        if path.is_dir() or (
+            path.exists() and path.stat().st_size and b'"by_id"' not in path.read_bytes()[:200]
+        ):
+            raise UsageError(f"{path} is there already and is no baseline. Choose another name.")
         described = [
             f"    {_json(name)}: {_json(_described(metric))}"
             for name, metric in self.metrics.items()
@@ -62,7 +66,7 @@ class Baseline:
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise UsageError(
                 f"{path} can't be read as a baseline ({error}). "
-                f"Write it with: evalpipe baseline RUN {path}"
+                "`evalpipe baseline RUN FILE` writes one."
             ) from None
 
 

@@ -18,7 +18,7 @@ from evalpipe.core import arrow
 from evalpipe.core.columns import TARGET_COLUMNS
 from evalpipe.core.errors import UsageError
 from evalpipe.core.files import published
-from evalpipe.core.score import NOT_RUN, TARGET_FAILED, listed
+from evalpipe.core.score import NOT_RUN, TARGET_FAILED, error_in
 from evalpipe.core.secrets import scrubbed
 from evalpipe.core.values import dumps
 from evalpipe.data.parquet import Stored, without_secrets, write_arrow, write_table
@@ -118,7 +118,7 @@ def _summary(
     target_errors = record.rows.column("target_error") if not metrics else ()
     failed[[line for line, error in enumerate(target_errors) if error]] = True
     rate, incomplete = float(failed.mean()), record.stopped or next(iter(problems), None)
-    if not incomplete and rate > record.max_error_rate + 1e-12:
+    if not incomplete and rate > record.max_error_rate:
         unit = "trials" if record.n_trials > 1 else "rows"
         incomplete = (
             f"{failed.sum()} of {len(failed)} {unit} have errors, "
@@ -167,17 +167,21 @@ def _causes(record: Record, ids: list[str]) -> list[dict[str, Any]]:
 def _errors(scored: Scored) -> Iterator[tuple[int, str]]:
     cells = (cell for batch in scored.lines.batches(["marks"]) for cell in batch["marks"])
     for line, marks in enumerate(cells):
-        if error := next((mark["error"] for mark in listed(marks) if "error" in mark), None):
+        if error := error_in(marks):
             yield line, error
 
 
 def _gates(record: Record, run: Run, metrics: dict[str, Metric]) -> list[dict[str, Any]]:
     baseline: Baseline | None = record.baseline
     pairs = Pairs.of(baseline.keys, run.keys(baseline.by_id)) if baseline else None
-    tolerated = not record.stopped and run.summary["error_rate"] <= record.max_error_rate + 1e-12
-    outcomes = []
+    tolerated = not record.stopped and run.summary["error_rate"] <= record.max_error_rate
+    outcomes, looked = [], bool(record.facts.get("sequential"))
     for name, gate in record.gates.items():
         base = baseline.metrics.get(name) if baseline else None
-        reference = gates.Reference(base, pairs) if base and pairs is not None else None
-        outcomes.append(gates.judge(name, gate, metrics.get(name), tolerated, reference))
+        reference = gates.Reference(base, pairs, looked) if base and pairs is not None else None
+        if name in metrics:
+            outcomes.append(gates.judge(name, gate, metrics[name], tolerated, reference))
+        else:
+            reason = f"no evaluator gave this metric, only {', '.join(metrics)}"
+            outcomes.append({"metric": name, "passed": False, "reason": reason})
     return list(scrubbed(outcomes))

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from evalpipe.results.aggregators import StatisticFailed, quantile_of
 from evalpipe.results.gates import Gate, with_errors_as
 from evalpipe.results.metric import Metric
 from evalpipe.results.pairing import Pairs
-from evalpipe.results.stats.intervals import ALPHA
+from evalpipe.results.stats.intervals import ALPHA, Interval
 from evalpipe.results.stats.sequential import p_value
 
 
@@ -17,6 +18,13 @@ def gate_is_settled(gate: Gate, metric: Metric | None, base: np.ndarray | None) 
         return False
     if metric.scored.mean() < gate.min_scored:
         return False
+    try:
+        return _is_settled(gate, metric, bounds, base)
+    except StatisticFailed:  # the gate will say so, once every row has run
+        return False
+
+
+def _is_settled(gate: Gate, metric: Metric, bounds: Interval, base: np.ndarray | None) -> bool:
     outcomes = []
     for side, limit in enumerate((gate.min, gate.max)):
         if limit is not None:
@@ -36,7 +44,8 @@ def comparisons_are_settled(runs: Sequence[Mapping[str, Metric]], pairs: Sequenc
         sides = []
         for name in candidate.keys() & runs[0].keys():
             base, metric = runs[0][name], candidate[name]
-            if base.bounded() and (bounds := metric.bounded()):
+            by_mean = quantile_of(metric.definition.aggregate) is None
+            if by_mean and base.bounded() and (bounds := metric.bounded()):
                 changes = np.round(metric.values[own.candidate] - base.values[own.base], 12)
                 span = bounds[1] - bounds[0]
                 if np.nan_to_num(changes).any():

@@ -46,15 +46,15 @@ class Reference:
 
     metric: Metric
     pairs: Pairs
+    looked: bool
+    """Whether the rows were watched as they came, to stop early."""
 
 
 def judge(
-    name: str, gate: Gate, metric: Metric | None, tolerated: bool, reference: Reference | None
+    name: str, gate: Gate, metric: Metric, tolerated: bool, reference: Reference | None
 ) -> dict[str, Any]:
     """A gate's outcome and the reason for it. `tolerated` is whether the run's errors are."""
     outcome = {"metric": name, **gate.model_dump(exclude_defaults=True)}
-    if metric is None:
-        return outcome | {"passed": False, "reason": "no evaluator gave this metric"}
     errors, lines = int((metric.status == ERROR).sum()), metric.status.size
     scored, rows = int(metric.scored.sum()), len(metric.status)
     if errors and not tolerated:
@@ -82,7 +82,7 @@ def with_errors_as(metric: Metric, side: int) -> Metric:
     failed = metric.status == ERROR
     if not failed.any():
         return metric
-    worst = metric.ends()[side]
+    worst = metric.extreme(side)
     if metric.is_whole:
         share = failed.sum() / (failed | (metric.status == OK)).sum()
         value = None if metric.value is None else metric.value + share * (worst - metric.value)
@@ -119,7 +119,9 @@ def _drop(
     pairs, rows = reference.pairs.scored(base, strict), len(metric.status)
     if not len(pairs) or len(pairs) < gate.min_scored * rows:
         return False, f"only {len(pairs)} of {rows} rows are scored here and in the baseline"
-    figure, test = difference(base, strict, pairs, ALPHA) or (None, None)
+    if metric.is_whole and metric.statistics is None and not len(pairs) == rows == len(base.status):
+        return False, "its one value can't be compared: the baseline has other rows"
+    figure, test = difference(base, strict, pairs, ALPHA, reference.looked) or (None, None)
     if test and figure in (metric.definition.aggregate, "value"):
         change = test.value + (strict.value or 0.0) - (metric.value or 0.0)
     else:  # a figure that has no test, such as a sum or a user's own

@@ -28,7 +28,7 @@ class Definition:
     scope: str = "row"
     aggregate: str = "mean"
     """The first one, which gates and comparisons go by."""
-    bounds: tuple[float, float | None] | None = None
+    bounds: tuple[float | None, float | None] | None = None
     judges: tuple[str, ...] = ()
     corpus: dict[str, Any] | None = None
     """For a built-in of the whole dataset: its `builtin`, its `settings` and which `score`."""
@@ -38,7 +38,8 @@ class Definition:
         """The bounds, with infinity where JSON has null."""
         if not self.bounds:
             return None
-        return self.bounds[0], math.inf if self.bounds[1] is None else self.bounds[1]
+        low, high = self.bounds
+        return -math.inf if low is None else low, math.inf if high is None else high
 
     @property
     def sign(self) -> int:
@@ -88,6 +89,11 @@ class Metric:
         seen = self.scores[~np.isnan(self.scores)]
         seen = seen if len(seen) else np.array([self.value or 0.0])
         return edges(seen, self.definition.limits)
+
+    def extreme(self, side: int) -> float:
+        """The lowest (side 0) or highest (1) score: its bound, or past 0 and all that were seen."""
+        bound = (self.definition.limits or (-math.inf, math.inf))[side]
+        return bound if math.isfinite(bound) else (min, max)[side](self.ends()[side], 0.0)
 
     def bounded(self) -> Interval | None:
         """Its finite bounds: as declared, or 0..1 if nothing was and every score is within that."""

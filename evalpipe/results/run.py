@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from evalpipe.core import arrow
-from evalpipe.core.columns import TARGET_COLUMNS
 from evalpipe.core.errors import UsageError, suggest
-from evalpipe.core.table import Batch, Table
+from evalpipe.core.table import Batch, pick
 from evalpipe.data.frames import to_frame
 from evalpipe.data.parquet import ParquetReader, Stored
+from evalpipe.data.reading import Reading
 from evalpipe.data.selection import row_keys
 from evalpipe.results.baseline import Baseline
 from evalpipe.results.metric import STATUSES, Definition, Metric
@@ -103,23 +104,27 @@ class Run:
         import pandas as pd
 
         own = self.summary["columns"]
-        columns = [name for name in self.table_columns() if self.frame is None or name not in own]
-        added = to_frame(self.reader("rows").read(columns))
-        size = self.summary["rows"] * self.n_trials
-        parts = [added] if columns else []
-        for number, name in enumerate(self.summary["definitions"]):
-            if self.summary["definitions"][name]["scope"] != "dataset":
-                lines = self.scores.iloc[number * size : (number + 1) * size][list(DETAILS)]
-                parts.append(lines.add_prefix(f"{name}_").reset_index(drop=True))
-        table = pd.concat(parts, axis=1) if parts else pd.DataFrame(index=range(size))
-        if self.frame is None:
-            return table
-        given = self.frame.iloc[np.arange(size) // self.n_trials]
-        clashes = {name: f"data_{name}" for name in given.columns if name in table.columns}
-        clashes |= {"output": "recorded_output"} if "output" in clashes else {}
-        given = given.rename(columns=clashes).reset_index(drop=True)
-        index = self.frame.index.repeat(self.n_trials)
-        return pd.concat([given, table], axis=1).set_axis(index)
+        names = [name for name in self.table_columns() if self.frame is None or name not in own]
+        parts = [to_frame(self.reader("rows").read(names)), self.details().to_pandas()]
+        index: Any = pd.RangeIndex(self.summary["rows"] * self.n_trials)
+        if self.frame is not None:
+            given = self.frame.iloc[index // self.n_trials]
+            taken = {"output": "recorded_output"} if "output" in names else {}
+            taken = {name: f"data_{name}" for name in names} | taken
+            parts, index = [given.rename(columns=taken).reset_index(drop=True), *parts], given.index
+        scores = {name: f"data_{name}" for name in parts[-1].columns}
+        parts[0] = parts[0].rename(columns=scores)
+        return pd.concat(parts, axis=1).set_axis(index)
+
+    def details(self) -> Any:
+        """An Arrow table with a line for each row and trial, and columns for each metric."""
+        scores = self.reader("scores")
+        columns: dict[str, Any] = {}
+        for name, definition in self.summary["definitions"].items():
+            if definition["scope"] != "dataset":
+                lines = scores.span(self._span(name), DETAILS)
+                columns |= {f"{name}_{detail}": lines[detail] for detail in DETAILS}
+        return pa.table(columns)
 
     def table_columns(self) -> list[str]:
         """The columns of rows.parquet that belong in a table for people."""
@@ -128,20 +133,20 @@ class Run:
         columns = [name for name in self.reader("rows").columns if name not in hidden]
         return sorted(columns, key=lambda name: name not in self.summary["columns"])
 
-    def as_dataset(self) -> Table:
-        """Its rows with their outputs, to store as a dataset: each trial is a row."""
-        kept = [
-            n
-            for n in self.table_columns()
-            if n in ("output", "trace_id") or n not in TARGET_COLUMNS
-        ]
-        id_column = self.summary["id_column"] if self.n_trials > 1 else None
-
-        def distinct(batch: Batch) -> Batch:
-            pairs = zip(batch[id_column], batch["trial"], strict=True) if id_column else ()
-            return batch | {id_column: [f"{i}/{t}" for i, t in pairs]} if id_column else batch
-
-        return Table(map(distinct, self.reader("rows").batches(kept)))
+    def as_dataset(self) -> Reading:
+        """Its rows with their outputs, to store as a dataset. Trials would pass for more rows."""
+        kept = [*self.summary["columns"], "output", "trace_id", "trial"]
+        reading = Reading()
+        batches = self.reader("rows").batches(kept)
+        firsts = (
+            pick(b, [n for n, trial in enumerate(b.pop("trial")) if not trial]) for b in batches
+        )
+        reading.add(f"run {self.id}, row ", firsts)
+        if self.n_trials > 1:
+            reading.notes.append(
+                f"kept the first of {self.n_trials} trials; dataset.run scores all"
+            )
+        return reading
 
     def as_baseline(self) -> Baseline:
         """Its row scores, to gate later runs against."""

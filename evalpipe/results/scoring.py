@@ -10,12 +10,13 @@ import pyarrow as pa
 from evalpipe.core import arrow
 from evalpipe.core.score import Mark, Marks, listed, metric_name
 from evalpipe.core.secrets import scrubbed
-from evalpipe.core.values import dumps
+from evalpipe.core.values import dumps, plain
 from evalpipe.results import aggregators
 from evalpipe.results.metric import ERROR, OK, SKIPPED, STATUSES, Definition, Metric
 from evalpipe.results.record import Scored
 
 _TEXTS = ("label", "explanation", "error", "traceback", "metadata")
+_UNNAMED: Mark = {"error": "returned one score here, and named scores for other rows"}
 _MEASURES = ("duration", "tokens", "cost")
 SCHEMA = pa.schema(
     {
@@ -46,8 +47,8 @@ def _mark_for(marks: Marks, part: str, evaluator: str) -> Mark:
         name = mark.get("name", "")
         if name == part or (name == evaluator and not part):
             return mark
-        if not name and not _is_verdict(mark):
-            general = mark
+        if not name:
+            general = _UNNAMED if _is_verdict(mark) else mark
     return general
 
 
@@ -56,7 +57,7 @@ def _all_bare(cells: list[Marks]) -> bool:
 
 
 def _parts(scored: Scored) -> dict[str, Mark]:
-    """The names of an evaluator's scores, each with one of its marks."""
+    """The names of an evaluator's scores, each with a mark that has its direction if any does."""
     evaluator = scored.evaluator
     parts: dict[str, Mark] = {name: {} for name in evaluator.scores or ()}
     batches: Iterable[list[Marks]] = (batch["marks"] for batch in scored.lines.batches(["marks"]))
@@ -67,7 +68,9 @@ def _parts(scored: Scored) -> dict[str, Mark]:
             for mark in listed(marks):
                 if _is_verdict(mark) or "name" in mark:
                     name = mark.get("name", "")
-                    parts.setdefault("" if name == evaluator.name else name, mark)
+                    name = "" if name == evaluator.name else name
+                    if "direction" not in parts.get(name, ()):
+                        parts[name] = mark
     return parts or {"": {}}
 
 
@@ -87,8 +90,16 @@ def metrics_of(scored: Scored, n_trials: int, problems: list[str]) -> Iterator[t
             aggregate=evaluator.aggregate or ("mean",),
             reduce=evaluator.reduce,
         )
+        low, high = evaluator.bounds or (-math.inf, math.inf)
+        if (
+            len(outside := scores[(scores < low - 1e-9) | (scores > high + 1e-9)])
+            and not metric.is_whole
+        ):
+            problems.append(
+                f"{metric.name} gave {outside[0]:g}, outside its bounds {low:g} to {high:g}"
+            )
         if metric.is_whole:
-            _fill_whole(metric, scored, part, problems)
+            _fill_whole(metric, scored, part)
         else:
             try:
                 direction = metric.definition.direction
@@ -108,7 +119,7 @@ def _definition(scored: Scored, part: str, example: Mark) -> Definition:
         evaluator.kind,
         evaluator.scope,
         aggregators.name_of((*evaluator.aggregate, "mean")[0]),
-        bounds and (bounds[0], bounds[1] if math.isfinite(bounds[1]) else None),
+        bounds and tuple(plain(bounds)),  # infinity becomes null
         tuple(scored.judges),
         scrubbed(corpus) if evaluator.combine else None,
     )
@@ -133,7 +144,7 @@ def _arrays(scored: Scored, part: str) -> tuple[Any, Any, Any]:
     return scores, status, labels
 
 
-def _fill_whole(metric: Metric, scored: Scored, part: str, problems: list[str]) -> None:
+def _fill_whole(metric: Metric, scored: Scored, part: str) -> None:
     metric.scores[:] = np.nan
     if scored.statistics is not None:
         by_trial = scored.statistics.reshape(*metric.status.shape, -1)
@@ -143,8 +154,6 @@ def _fill_whole(metric: Metric, scored: Scored, part: str, problems: list[str]) 
         name = scored.evaluator.name
         mark = _mark_for(scored.whole, part, name)
         metric.value = mark.get("score")
-        if "error" in mark:
-            problems.append(f"{metric.name}: {mark['error']}")
         for column, slices in scored.slices.items():
             marks = {value: _mark_for(marks, part, name) for value, marks in slices.items()}
             metric.slices[column] = {v: m["score"] for v, m in marks.items() if "score" in m}
@@ -165,7 +174,7 @@ def score_lines(scored: Scored, part: str, metric: Metric, ids: Any) -> Iterator
             "status": statuses.take(arrow.numbers(metric.status.ravel()[lines])),
             "row_score": arrow.numbers(metric.values[lines // trials]),
         }
-        if not _all_bare(batch["marks"]):
+        if part or not _all_bare(batch["marks"]):
             marks = [_mark_for(cell, part, scored.evaluator.name) for cell in batch["marks"]]
             for name in set(_TEXTS).intersection(set().union(*marks)):
                 columns[name] = arrow.texts([_text(mark.get(name)) for mark in marks])

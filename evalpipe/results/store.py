@@ -83,7 +83,7 @@ def find_runs(reference: "str | Path | Run", outputs: Outputs = None) -> list[Ru
     """The run with this folder or id. A spec's name gives the runs of its latest command."""
     if isinstance(reference, Run):
         return [reference]
-    path, text = Path(reference).expanduser(), os.fspath(reference)
+    path, text = Path(str(reference)).expanduser(), str(reference)
     if (path / "summary.json").is_file():
         return [open_run(path)]
     root = outputs_folder(outputs)

@@ -3,6 +3,7 @@
 import html
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ class Sweep:
         return getattr(self.runs[0], name)
 
     def _repr_html_(self) -> str:
-        titles = (f"<h4>{html.escape(label)}</h4>" for label in self.labels())
+        titles = (f"<h4>{html.escape(label)}</h4>" for label in self.labels)
         return "".join(
             title + run._repr_html_() for title, run in zip(titles, self.runs, strict=True)
         )
@@ -50,6 +51,7 @@ class Sweep:
         for run in self.runs:
             run.assert_gates()
 
+    @cached_property
     def labels(self) -> list[str]:
         """A short name for each run: the overrides that differ, else its name, else its id."""
         overrides = [run.summary["overrides"] for run in self.runs]
@@ -68,6 +70,9 @@ class Sweep:
         )
         distinct = (names for names in options if all(names) and len(set(names)) == len(names))
         return next(distinct, [run.id for run in self.runs])
+
+    def label(self, run_id: str) -> str:
+        return self.labels[[run.id for run in self.runs].index(run_id)]
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""

@@ -56,10 +56,13 @@ def test_writers_at_once_lose_nothing():
 
 def test_a_runs_outputs_become_a_dataset(project):
     run = ep.evaluate([{"id": "a", "input": "q"}], ["json_valid"], str.upper, n_trials=2)
-    project.cli("datasets", "create", "answers", "--from-run", run.id)
+    assert (
+        "first of 2 trials"
+        in project.cli("datasets", "create", "answers", "--from-run", run.id).err
+    )
     assert ep.datasets.get("answers")[["id", "output"]].to_dict("list") == {
-        "id": ["a/0", "a/1"],
-        "output": ["Q", "Q"],
+        "id": ["a"],
+        "output": ["Q"],
     }
 
 

@@ -125,3 +125,33 @@ def test_every_metric_per_slice():
         "y": 0,
     }
     assert slices["y"]["metrics"]["corpus_chrf"]["value"] == 0
+
+
+def test_rows_that_share_an_input_pair_by_their_other_fields():
+    rows = [
+        {"input": "Summarise", "context": str(n), "output": "ab"[n < 30], "expected": "a"}
+        for n in range(60)
+    ]
+    found = one(ep.evaluate(rows, ["exact_match"]), ep.evaluate(rows[30:], ["exact_match"]))
+    assert (found["paired"], found["difference"]) == (30, 0)
+
+
+def test_a_scores_direction_holds_though_the_first_row_lacks_it():
+    def runs(level):
+        return ep.evaluate(
+            list(map(str, range(30))),
+            {
+                "m": lambda input: {
+                    "harm": ep.Score(level, direction="minimize") if input != "0" else None
+                }
+            },
+        )
+
+    assert one(runs(0.1), runs(0.9))["verdict"] == "worse"
+
+
+def test_a_run_against_itself_and_scores_with_no_lower_bound(project):
+    loss = ep.evaluate(
+        {"n": [-3, -1]}, [ep.evaluator(lambda n: n, name="m", bounds=(float("-inf"), 0))]
+    )
+    assert "no row differs" in project.cli("compare", loss.id, loss.id).out

@@ -42,7 +42,7 @@ def test_run_and_evaluate_a_stored_test_set_with_trials():
         {"name": "letters"}, [ep.evaluator(matches, scope="frame")], str.upper, n_trials=2
     )
     assert (result.metrics["matches"]["mean"], result.metrics["matches"]["scored"]) == (1, 6)
-    assert ep.datasets.create("answers", result)["rows"] == 6
+    assert ep.datasets.create("answers", result)["rows"] == 3
 
 
 def test_run_gives_outputs_with_their_traces():

@@ -144,3 +144,13 @@ def test_the_list_of_evaluators(project):
         "minimize",
         ["output", "expected"],
     )
+
+
+def test_a_dataset_is_never_written_over(project):
+    text = project.write("answers.csv", "output,expected\na,a\n").read_text()
+    assert (
+        len(project.cli("run", "answers.csv", "evaluators=exact_match,chrf", "--json").metrics) == 2
+    )
+    for command in ("export", "baseline"):
+        project.cli(command, "answers", "answers.csv", code=2)
+    assert Path("answers.csv").read_text() == text

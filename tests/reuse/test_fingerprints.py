@@ -5,6 +5,7 @@ import random
 import re
 import sqlite3
 import threading
+import time
 from pathlib import Path
 
 import pydantic
@@ -32,10 +33,17 @@ STYLES = {
     "an opaque object": "import sqlite3\nDB = sqlite3.connect(':memory:', check_same_thread=False)\nDB.execute(\"create table t as select 'one'\")\ndef answer(q):\n    return DB.execute('select * from t').fetchone()[0]",
     "a name looked up": "def f():\n    return 'one'\ndef answer(q):\n    return globals()['f']()",
     "a variable set at import": "import os\nos.environ['A_WORD'] = 'one'\ndef answer(q):\n    return os.getenv('A_WORD')",
+    "a default factory": "import pydantic\nclass A(pydantic.BaseModel):\n    word: str = pydantic.Field(default_factory=lambda: 'one')\ndef answer(q):\n    return A().word",
+    "a subclass": "class A: ...\nclass B(A):\n    word = 'one'\ndef answer(q):\n    return A.__subclasses__()[0].word",
+    "a context variable": "import contextvars\nWORD = contextvars.ContextVar('w', default='one')\ndef answer(q):\n    return WORD.get()",
+    "variables by prefix": "import os\ndef answer(q):\n    return ''.join(v for k, v in os.environ.items() if k.startswith('A_'))\nos.environ['A_WORD'] = 'one'",
+    "a generator of random numbers": "import random\nRNG = random.Random()\ndef answer(q):\n    return RNG.choice(['one'])",
+    "a temporary folder": "import tempfile\ndef answer(q):\n    with tempfile.TemporaryDirectory():\n        return 'one'",
     "a traced step": "import evalpipe as ep\n@ep.traces.span(kind='tool')\ndef f():\n    return 'one'\ndef answer(q):\n    return f()",
 }
 THROUGH_A_HELPER = {
     "a module's attribute": "import lib.helper\ndef answer(q):\n    return lib.helper.word()",
+    "a connection made elsewhere": "from lib.db import DB\ndef answer(q):\n    return DB.execute('select * from t').fetchone()[0]",
     "a late import": "def answer(q):\n    from lib.helper import word\n    return word()",
     "a late module": "def answer(q):\n    import lib.helper\n    return lib.helper.word()",
     "getattr": "from lib import helper\ndef answer(q):\n    return getattr(helper, 'wo' + 'rd')()",
@@ -60,6 +68,10 @@ def outcome():
 def spec(project, monkeypatch):
     monkeypatch.setenv("A_WORD", "")
     project.write("lib/helper.py", "def word():\n    return 'one'\n")
+    project.write(
+        "lib/db.py",
+        "import sqlite3\nfrom .helper import word\nDB = sqlite3.connect(':memory:', check_same_thread=False)\nDB.execute('create table t as select ?', [word()])",
+    )
     project.write("data/word.txt", "one")
     project.spec(dataset=[{"input": "q"}], target="app:answer", evaluators=["json_valid"])
 
@@ -87,6 +99,7 @@ def test_it_is_reused_until_the_edit(project, source, file):
     "source",
     [
         THROUGH_A_FILE["a glob"],
+        "from pathlib import Path\nD = Path(__file__).parent / 'data'\ndef answer(q):\n    return 'two' if (D / 'x.txt').exists() else 'one'",
         "import os\ndef answer(q):\n    return 'two' if os.path.exists('data/x.txt') else 'one'",
         "def answer(q):\n    try:\n        return open('data/x.txt').read()\n    except OSError:\n        return 'one'",
     ],
@@ -302,3 +315,22 @@ def test_a_models_settings_count_as_declared(server, setting, value):
     for model in (server.model(), server.model() | {setting: value}):
         ep.evaluate(["q"], ["json_valid"], prompt="{input}", model=model)
     assert len(server.requests) == 1 + (setting in IN_THE_KEY["ModelSettings"].split())
+
+
+def test_rows_with_the_same_output_keep_their_own_marks():
+    def answer(question):
+        time.sleep(0.02 * (5 - int(question)))
+        return "the same"
+
+    runs = [
+        ep.evaluate(list("01234"), {"m": lambda output: random.random()}, answer) for _ in range(2)
+    ]
+    assert list(runs[0].scores["score"]) == list(runs[1].scores["score"])
+
+
+def test_what_a_try_covers_is_part_of_the_code(project):
+    ending = "        word = str(n)\n    except ValueError:\n        return 'one'\n"
+    project.write("app.py", f"def answer(q):\n    try:\n        n = int(q)\n{ending}")
+    assert outcome() == ("one", 1)
+    project.write("app.py", f"def answer(q):\n    n = int(q)\n    try:\n{ending}")
+    assert outcome() == (None, 1)

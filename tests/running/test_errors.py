@@ -110,3 +110,22 @@ def test_an_output_that_lacks_a_mapped_key_is_an_error_and_a_gap_in_the_data_a_s
 def test_a_failing_aggregator_makes_the_run_incomplete():
     broken = ep.builtin("json_valid", aggregate=lambda scores: 1 / 0)
     assert "ZeroDivisionError" in ep.evaluate([{"output": "1"}], [broken]).summary["incomplete"]
+
+
+def test_a_tolerated_error_is_never_as_good_as_the_scores_without_bounds():
+    result = ep.evaluate(
+        {"n": [1, 1, 1, 0]}, {"m": lambda n: 5 / n}, gates={"m": {"min": 5}}, max_error_rate=0.5
+    )
+    assert result.summary["gates"][0]["value"] == 3.75
+
+
+def test_one_score_where_other_rows_have_several_is_an_error():
+    result = ep.evaluate({"n": [1, 0]}, {"m": lambda n: {"a": 1} if n else False})
+    assert result.metrics["m_a"]["errors"] == 1
+
+
+def test_a_failing_dataset_function_scores_no_row():
+    figures = ep.evaluate(
+        {"n": [1, 0]}, [ep.evaluator(lambda frame: 1 / 0, name="m", scope="dataset")]
+    ).metrics["m"]
+    assert (figures["value"], figures["scored"], figures["errors"]) == (None, 0, 2)

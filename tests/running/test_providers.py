@@ -1,8 +1,11 @@
 """Providers under stress, and the budget."""
 
+import asyncio
+
 import pytest
 from support import everything_stored, questions
 
+import evalpipe as ep
 from benchmarks.provider import Answer, Behaviour, refusal
 
 
@@ -59,7 +62,7 @@ def test_a_dead_provider_stops_the_run_early(project, server, spec):
     server.script = lambda request: refusal(500)
     assert "keeps failing" in project.run(code=3).run["incomplete"]
     prompts = [request.prompt for request in server.requests]
-    assert prompts.count("question 0") == 3
+    assert max(map(prompts.count, prompts)) == 3
     assert len(set(prompts)) <= 64
 
 
@@ -91,7 +94,7 @@ def test_a_sweeps_target_and_judges_share_one_limit(project, server):
 
 
 def test_a_budget_stops_the_run_so_that_it_can_go_on(project, server, spec):
-    spec(50, {"max_cost": 0.2}, price={"input": 100, "output": 0})
+    spec(50, {"max_cost": 0.2}, price={"input": 100, "output": 0}, version=None)
     server.behaviour = Behaviour(latency=0.02)
     stopped = project.run(code=3)
     assert len(server.take()) == 20
@@ -100,7 +103,7 @@ def test_a_budget_stops_the_run_so_that_it_can_go_on(project, server, spec):
     resumed = project.run("--resume", "execution.max_cost=1").run
     assert len(server.take()) == 30
     assert (resumed["spent"], resumed["cost"]) == pytest.approx((0.3, 0.5))
-    assert "spent now $0, cost of these results $0.50" in project.cli("run", "spec.yaml").out
+    assert "spent now $0.30, cost of these results $0.50" in project.cli("show", "spec").out
 
 
 def test_calls_inside_a_function_count_as_the_targets_apart_from_the_judges(project, server):
@@ -132,6 +135,28 @@ def test_calls_inside_a_function_count_as_the_targets_apart_from_the_judges(proj
     assert run["metrics"]["latency"]["mean"] >= 0.1
 
 
+def test_a_setting_that_is_only_named_like_a_secret_is_data(monkeypatch):
+    monkeypatch.setenv("S3_KEY", "reports/2024.csv")
+    rows = [{"input": "reports/2024.csv", "expected": "invoice_2024_q2"}]
+    runs = [
+        ep.evaluate(
+            rows,
+            ["exact_match"],
+            lambda q, index_key: index_key,
+            params={"index_key": f"invoice_2024_q{n}"},
+        )
+        for n in (1, 2)
+    ]
+    assert [run.metrics["exact_match"]["mean"] for run in runs] == [0, 1]
+    assert runs[1].rows["input"][0] == "reports/2024.csv"
+
+
+def test_a_password_in_a_variables_url_is_masked(monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", url := "postgres://u:Hunter2pw99@127.0.0.1/db")
+    ep.evaluate(["q"], ["json_valid"], lambda q: int(url))
+    assert "Hunter2pw99" not in everything_stored()
+
+
 def test_secrets_reach_no_file_and_no_output(project, server):
     secrets = {"OPENAI_API_KEY": "sk-live-0a1b2c3d4e5f", "SERVICE": "hunter2-hunter2-xyz"}
     typed = "typed-0123456789abcdef"
@@ -154,3 +179,19 @@ def test_secrets_reach_no_file_and_no_output(project, server):
     written = everything_stored() + "".join(run.out + run.err for run in runs)
     assert not [secret for secret in (*secrets.values(), typed) if secret in written]
     assert "${oc.env:SERVICE}" in written
+
+
+def test_latency_leaves_out_queues_once_however_many_requests_wait(server):
+    async def answer(question):
+        await asyncio.sleep(0.3)
+        await asyncio.gather(*(ep.Model("m").acomplete(question) for _ in range(8)))
+
+    server.behaviour = Behaviour(latency=0.05)
+    result = ep.evaluate(["q"], ["latency"], answer, models={"m": server.model(concurrency=2)})
+    assert result.metrics["latency"]["mean"] >= 0.5
+
+
+@pytest.mark.parametrize("body", [{"error": "busy"}, {"error": None}, ["busy"], b"<html>busy"])
+def test_a_status_counts_whatever_the_body(server, body):
+    server.script = lambda request: Answer(body, 503) if len(server.requests) == 1 else None
+    assert ep.evaluate(["q"], ["json_valid"], prompt="{input}", model=server.model()).passed

@@ -277,3 +277,38 @@ def test_assert_gates():
 def test_a_misspelt_keyword_is_refused():
     with pytest.raises(ep.UsageError, match='Did you mean "n_trials"'):
         ep.evaluate(["q"], ["json_valid"], str.upper, n_trails=2)
+
+
+@pytest.mark.parametrize(
+    "lengths",
+    [
+        lambda frame: frame.set_index("id")["output"].str.len(),
+        lambda frame: frame.groupby("kind")["output"].apply(lambda texts: texts.str.len()),
+    ],
+)
+def test_a_series_lands_on_the_right_rows(lengths):
+    rows = {"id": [30, 10, 20], "kind": ["b", "a", "b"], "output": ["x", "xx", "xxx"]}
+    assert list(ep.evaluate(rows, [ep.evaluator(lengths, scope="frame")]).scores["score"]) == [
+        1,
+        2,
+        3,
+    ]
+
+
+def test_whole_numbers_beside_a_gap_stay_whole():
+    frame = pd.DataFrame({"output": ["In 1972", "?"], "expected": [1972, None]})
+    assert ep.evaluate(frame, ["contains"]).metrics["contains"]["mean"] == 1
+    assert frame["expected"].dtype == float
+
+
+def test_an_unsaved_result_is_rescored_with_its_trials():
+    first = ep.evaluate(questions(2), ["exact_match"], str, n_trials=5, save=False)
+    again = ep.evaluate(first, ["exact_match"], save=False)
+    assert (again.n_trials, again.metrics) == (5, first.metrics)
+
+
+def test_a_score_outside_its_bounds_leaves_the_run_incomplete():
+    assert (
+        "outside its bounds"
+        in ep.evaluate(["q"], [ep.evaluator(lambda input: 7, bounds=(0, 1))]).summary["incomplete"]
+    )

@@ -70,6 +70,8 @@ def test_the_command_names_file_line_and_fix(project, server, spec, old, new, li
         ("{min: 0.5}", "{min: high}", 21, "should be a valid number, not 'high'"),
         ("{min: 0.5}", "{}", 21, "needs min, max or max_drop"),
         ("{min: 0.5}", "{max_drop: 0.1}", 21, "no `baseline` is named"),
+        ("{yes: 1, no: 0}\ngates:\n  exact_match", "[yes, no]\ngates:\n  tone", 21, "no scores"),
+        ("app:length", "mrr\n    params: {k: 0}", 13, "greater than or equal to 1"),
         ("rows.jsonl", "row.jsonl", 1, 'Did you mean "rows.jsonl"?'),
         ("model: local", "model: locl", 2, 'Did you mean "local"?'),
         ("model: local", "model: opnai/gpt-4o", 2, 'Did you mean "openai/gpt-4o"?'),
@@ -102,6 +104,7 @@ def test_each_kind_of_mistake(project, server, spec, old, new, line, said):
     ("overrides", "said"),
     [
         (["n_trails=3"], 'the override n_trails: unknown key "n_trails". Did you mean "n_trials"?'),
+        (["n_trials=range(1,1)"], "gives no value"),
         (["n_trials"], "is no override"),
         (["vars.x=1"], "would change nothing"),
         (["model=local,locl"], 'Did you mean "local"?'),
@@ -139,13 +142,18 @@ def test_two_matches_for_a_path_are_an_error(project):
 
 
 @pytest.mark.parametrize(
-    ("inputs", "said"),
+    ("name", "inputs", "said"),
     [
-        ({"output": "output.anser"}, 'which no output has. Did you mean "output.answer"?'),
-        ({}, "Map a part of it"),
+        (
+            "contains",
+            {"output": "output.anser"},
+            'which no output has. Did you mean "output.answer"?',
+        ),
+        ("contains", {}, "Map a part of it"),
+        ("exact_match", {}, "Map a part of it"),
     ],
 )
-def test_a_mapping_that_fits_no_output_stops_the_run_there(project, inputs, said):
+def test_a_mapping_that_fits_no_output_stops_the_run_there(project, name, inputs, said):
     project.write(
         "app.py",
         """
@@ -155,12 +163,10 @@ def test_a_mapping_that_fits_no_output_stops_the_run_there(project, inputs, said
             return {"answer": question}
         """,
     )
-    project.spec(
-        dataset=questions(200), target="app:answer", evaluators={"contains": {"inputs": inputs}}
-    )
+    project.spec(dataset=questions(200), target="app:answer", evaluators={name: {"inputs": inputs}})
     assert said in project.run(code=2).err
     assert len(Path("calls").read_text()) == 8
-    fixed = project.run("evaluators.contains.inputs.output=output.answer")
+    fixed = project.run(f"evaluators.{name}.inputs.output=output.answer")
     assert fixed.run["stages"]["target"]["reused"] == 8
 
 
@@ -170,3 +176,20 @@ def test_a_path_that_fits_no_reply_of_a_service_stops_the_run(project, server):
     project.spec(dataset=questions(100), target={"http": http}, evaluators=["exact_match"])
     assert 'Did you mean "answer"?' in project.run(code=2).err
     assert len(server.requests) == 8
+
+
+def test_a_reply_that_lacks_its_path_does_not_hold_up_the_check_of_a_mapping(server):
+    def script(request):
+        return (
+            Answer({}, delay=0.2)
+            if request.json["input"] == "question 7"
+            else Answer({"data": {"answer": "x"}})
+        )
+
+    server.script = script
+    with pytest.raises(ep.UsageError, match="which no output has"):
+        ep.evaluate(
+            questions(30),
+            [ep.builtin("contains").bind(output="output.answr")],
+            http={"url": server.url, "output": "data"},
+        )

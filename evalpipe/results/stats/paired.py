@@ -68,9 +68,12 @@ def corpus_difference(
 
 def _from_draws(value: float, draws: Values, rows: int, alpha: float) -> Difference:
     tail = min(float(np.mean(draws <= 1e-12)), float(np.mean(draws >= -1e-12)), 0.5)
-    z = NORMAL.inv_cdf(tail) / small_sample_factor(rows) if tail else -math.inf
-    p = max(2 * NORMAL.cdf(z), 1 / len(draws), 2 * 0.5**rows)  # the last is the sign test's least
-    return Difference(value, percentile_interval(draws, rows, alpha), min(p, 1), float(draws.std()))
+    spread = float(draws.std())
+    # Where no draw crossed zero, the normal curve says how far beyond them all it lies.
+    z = NORMAL.inv_cdf(tail or 0.5 / len(draws))
+    z = z if tail else min(z, -abs(value) / max(spread, 1e-12))
+    p = max(2 * NORMAL.cdf(z / small_sample_factor(rows)), 2 * 0.5**rows)  # the sign test's least
+    return Difference(value, percentile_interval(draws, rows, alpha), min(p, 1), spread)
 
 
 def rows_needed(difference: Difference, rows: int, alpha: float) -> int | None:
