@@ -3,12 +3,22 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from evalpipe.core.values import as_text
 
 _NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*|\[(?:-?\d+|\*)\])*"
 _SLOT = re.compile(rf"\$\{{+[^{{}}]*\}}+|\{{\{{\s*({_NAME})\s*\}}\}}|\{{({_NAME})\}}")
+
+
+@lru_cache(256)
+def _parse(text: str) -> tuple[list[str], list[str]]:
+    """The names in the slots, and the texts around them."""
+    slots = [match for match in _SLOT.finditer(text) if match[1] or match[2]]
+    edges = [0, *(edge for slot in slots for edge in slot.span()), len(text)]
+    around = [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+    return [slot[1] or slot[2] for slot in slots], around
 
 
 @dataclass(frozen=True)
@@ -20,20 +30,16 @@ class Template:
     @property
     def variables(self) -> list[str]:
         """The names to fill, in order of first use. A name may be a path, as `output.answer`."""
-        names = (double or single for double, single in _SLOT.findall(self.text))
-        return list(dict.fromkeys(filter(None, names)))
+        return list(dict.fromkeys(_parse(self.text)[0]))
 
     @property
     def only_variable(self) -> str | None:
         """The name, if the template is one slot and nothing else."""
-        match = _SLOT.fullmatch(self.text)
-        return match and (match[1] or match[2])
+        names, around = _parse(self.text)
+        return names[0] if around == ["", ""] else None
 
     def fill(self, values: Mapping[str, Any]) -> str:
         """The text with each slot replaced by its value."""
-
-        def replace(match: re.Match[str]) -> str:
-            name = match[1] or match[2]
-            return as_text(values[name]) if name else match[0]
-
-        return _SLOT.sub(replace, self.text)
+        names, (first, *rest) = _parse(self.text)
+        parts = (as_text(values[name]) + text for name, text in zip(names, rest, strict=True))
+        return first + "".join(parts)
