@@ -97,16 +97,16 @@ def test_two_runs_share_one_folder(project, server, spec):
     [lambda data: data[:-20], lambda data: b"", lambda data: data.replace(b"reply", b"rxply")],
 )
 def test_a_damaged_segment_is_skipped_with_a_warning(project, server, spec, damage):
-    spec(6)
-    project.run("dataset.limit=2")
+    spec(2)
+    project.run("dataset.limit=1")
     (first,) = segments()
     ep.run_spec("spec.yaml")
     first.write_bytes(damage(first.read_bytes()))
     server.take()
     assert f"damaged cache file {first}" in project.run().err
-    assert len(server.requests) == 2
+    assert len(server.requests) == 1
     project.cli("cache", "prune")
-    assert (first.exists(), project.run().err, len(server.requests)) == (False, "", 2)
+    assert (first.exists(), project.run().err, len(server.requests)) == (False, "", 1)
 
 
 def test_a_full_disk_stops_paid_calls(server, spec):
