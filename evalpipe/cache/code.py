@@ -96,9 +96,9 @@ def source_digest(code: CodeType) -> str | None:
     return digest(shape([node.args, node.body]))
 
 
-def imported_names(source: bytes, package: str | None) -> Iterator[str]:
+def imported_names(tree: ast.Module, package: str | None) -> Iterator[str]:
     """The modules that a module's top level may import."""
-    for node in ast.parse(source).body:
+    for node in tree.body:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -106,10 +106,10 @@ def imported_names(source: bytes, package: str | None) -> Iterator[str]:
             yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
 
 
-def setup_statements(source: bytes, with_assignments: bool) -> Iterator[ast.stmt]:
+def setup_statements(tree: ast.Module, with_assignments: bool) -> Iterator[ast.stmt]:
     """What a module does when imported, other than define things. Its `__main__` block is not."""
     skips = not with_assignments
-    for node in ast.parse(source).body:
+    for node in tree.body:
         defines = (
             ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom
         )

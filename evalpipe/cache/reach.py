@@ -303,10 +303,11 @@ class Reach:
         if source is None or (name, whole) in self._set_up:
             return
         self._set_up.add((name, whole))
-        for imported in code.imported_names(source, module.__package__):
+        tree = ast.parse(source)
+        for imported in code.imported_names(tree, module.__package__):
             if project.is_fresh(other := sys.modules.get(imported)):
                 self._setup(other, whole=False)  # type: ignore[arg-type]
-        statements = list(code.setup_statements(source, whole))
+        statements = list(code.setup_statements(tree, whole))
         if statements:
             self._record(f"the top level of {name}{' ' * whole}", code.shape(statements))
         if whole:

@@ -133,15 +133,12 @@ def _names(event: str, args: tuple[Any, ...]) -> list[str]:
             return []
         path = unquote(urlsplit(path).path) if path.startswith("file:") else path
         return [f"file:{relative(path)}", f"file:{relative(path)}-wal"]
-    is_state = f"{relative(path)}{os.sep}".startswith(f"{relative(outputs_folder())}{os.sep}")
-    if (
-        is_library(path)
-        or "__pycache__" in path
-        or path.startswith(_SYSTEM)
-        or (is_state and event != "open")
-    ):
+    if is_library(path) or "__pycache__" in path or path.startswith(_SYSTEM):
         return []
-    return [f"{'file' if event == 'open' else 'folder'}:{relative(path)}"]
+    if event == "open":
+        return [f"file:{relative(path)}"]
+    is_state = f"{relative(path)}{os.sep}".startswith(f"{relative(outputs_folder())}{os.sep}")
+    return [] if is_state else [f"folder:{relative(path)}"]
 
 
 def _sinks(frame: FrameType | None, own: list[Reads]) -> list[Reads]:

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import OrderedDict, deque
 from contextlib import suppress
-from itertools import accumulate, islice
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -121,18 +121,18 @@ class Shelf:
 
     def flush(self) -> None:
         with self._writing:
-            count = len(self._pending)
-            states = gathered(self.reads, self.fingerprint.reach.keepers).states if count else {}
-            while count:
-                entries = list(islice(self._pending.copy(), count))
-                sizes = accumulate(len(value) for _, value in entries)
-                entries = entries[: 1 + sum(size < _SEGMENT_BYTES for size in sizes)]
+            if not (waiting := list(self._pending.copy())):
+                return
+            states = gathered(self.reads, self.fingerprint.reach.keepers).states
+            while waiting:
+                ends = accumulate(len(value) for _, value in waiting)
+                entries = waiting[: 1 + sum(end < _SEGMENT_BYTES for end in ends)]
                 keys, values = map(list, zip(*entries, strict=True))
                 facts = {"states": states, "live": self.live, "label": self.label}
                 write_segment(self.folder, [table_of(keys, values)], facts)
+                del waiting[: len(entries)]
                 for _ in entries:
                     self._pending.popleft()
-                count -= len(entries)
 
     def _entries(self, segment: Segment, since: float) -> list[Any] | None:
         try:
