@@ -78,11 +78,12 @@ def _is_free(stage: Stage, name: str) -> bool:
 def _misfits(stage: Stage, name: str, outputs: Batch) -> dict[int, str]:
     arguments = stage.binding.arguments(outputs)
     misfits: dict[int, str] = arguments.misfits.get(name, {})
+    if not _is_free(stage, name):
+        return misfits
     places = [place for place in range(arguments.size) if place not in arguments.problems]
     for place, row in zip(places, arguments.rows(places), strict=True):
         try:
-            if _is_free(stage, name):
-                stage.work(**row)
+            stage.work(**row)
             break
         except Misfit as error:
             misfits[place] = str(error)
@@ -96,6 +97,8 @@ def _is_certain(target: Stage, stage: Stage, name: str) -> bool:
     source, field = stage.binding.sources[name], stage.binding.fields[name]
     if not isinstance(source, RowPath) or source.steps or source.rest:
         return False
-    if source.column != "output" or target.work.kind == "prompt":
-        return source.column != "output" or bool(field.takes_as_is([""]))
+    if source.column != "output":
+        return True
+    if target.work.kind == "prompt":
+        return bool(field.takes_as_is([""]))
     return bool(field.takes_as_is([{}, ""])) and not _is_free(stage, name)
