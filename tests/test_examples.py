@@ -107,7 +107,8 @@ def test_a_pages_examples_work(project, page):
     for line in "".join(blocks(page, "console")).splitlines():
         if line.startswith("$ evalpipe "):
             process = project.start(*shlex.split(line, comments=True)[2:])
-            assert (process.communicate()[1], process.returncode in (0, 1))[1], line
+            _, err = process.communicate()
+            assert process.returncode in (0, 1), f"{line}\n{err}"
     for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
         assert (page.parent / link).exists()
 

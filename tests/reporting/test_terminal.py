@@ -3,6 +3,7 @@ import os
 import pty
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import openpyxl
@@ -112,10 +113,9 @@ def test_a_terminal_gets_live_progress(project, server):
     )
     os.close(theirs)
     shown = b""
-    with pytest.raises(OSError):  # how a terminal says that the other side has closed
+    with suppress(OSError):  # how a terminal says that the other side has closed
         while chunk := os.read(ours, 4096):
             shown += chunk
-        raise OSError
     assert all(text in shown.decode() for text in ("target", "/20", "/s", "$0.0", "left"))
     assert b"\x1b" not in process.communicate()[0]
 

@@ -92,7 +92,7 @@ def test_a_typed_argument_converts_its_own_value():
 )
 def test_paths(path, value):
     row = {
-        "a": {"b-c": 1, "items": [{"n": 2}, {"n": 3}, {}][:2]},
+        "a": {"b-c": 1, "items": [{"n": 2}, {"n": 3}]},
         "odd.name": "x",
         "cell": '{"k": [5]}',
     }
