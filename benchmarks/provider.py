@@ -33,10 +33,11 @@ class Behaviour:
 
 @dataclasses.dataclass
 class Answer:
-    body: Any
+    body: Any  # bytes, a tuple of bytes to stream, or anything else as JSON
     status: int = 200
     delay: float = 0.0
     headers: dict[str, str] = dataclasses.field(default_factory=dict)
+    gap: float = 0.0  # seconds between the pieces of a stream
 
 
 def instance_of(schema: dict, root: dict, seed: int) -> Any:
@@ -170,17 +171,36 @@ class Connection(asyncio.Protocol):
             asyncio.get_running_loop().call_later(answer.delay, self.send, answer)
 
     def send(self, answer: Answer) -> None:
+        if isinstance(answer.body, tuple):
+            headers = {"content-type": "text/event-stream", "transfer-encoding": "chunked"}
+            self.write_head(answer, headers)
+            self.stream([*answer.body, b""], answer.gap)
+            return
         self.provider.in_flight -= 1
         if not self.transport.is_closing():
             body = (
                 answer.body if isinstance(answer.body, bytes) else json.dumps(answer.body).encode()
             )
-            headers = {
-                "content-type": "application/json",
-                "content-length": len(body),
-            } | answer.headers
-            lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-            self.transport.write(f"HTTP/1.1 {answer.status} -\r\n{lines}\r\n".encode() + body)
+            headers = {"content-type": "application/json", "content-length": len(body)}
+            self.write_head(answer, headers, body)
+
+    def write_head(self, answer: Answer, headers: dict, body: bytes = b"") -> None:
+        lines = "".join(
+            f"{name}: {value}\r\n" for name, value in (headers | answer.headers).items()
+        )
+        self.transport.write(f"HTTP/1.1 {answer.status} -\r\n{lines}\r\n".encode() + body)
+
+    def stream(self, pieces: list[bytes | None], gap: float) -> None:
+        """A piece that is None drops the connection."""
+        if pieces[0] is None:
+            self.transport.close()
+        if len(pieces) <= 2 or self.transport.is_closing():
+            self.provider.in_flight -= 1
+            pieces = [] if self.transport.is_closing() else pieces
+            self.transport.write(b"".join(b"%x\r\n%s\r\n" % (len(p), p) for p in pieces))
+            return
+        self.transport.write(b"%x\r\n%s\r\n" % (len(pieces[0]), pieces[0]))
+        asyncio.get_running_loop().call_later(gap, self.stream, pieces[1:], gap)
 
 
 async def listen(provider: Provider) -> asyncio.Server:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from evalpipe.config import forms, interpolation
 from evalpipe.config.literals import rewritten
-from evalpipe.config.loading import load_plans
+from evalpipe.config.loading import command_for, load_plans
 from evalpipe.config.names import Names
 from evalpipe.config.objects import Builder
 from evalpipe.config.spec import TargetSpec
@@ -17,11 +17,11 @@ from evalpipe.core.fields import is_async
 from evalpipe.core.files import outputs_folder
 from evalpipe.core.secrets import load_environment
 from evalpipe.engine.caller import Caller
+from evalpipe.engine.command import Command
 from evalpipe.engine.pipeline import ExecutionSettings, Options
 from evalpipe.engine.planner import plan
 from evalpipe.engine.runner import execute
 from evalpipe.llm.model import Model
-from evalpipe.llm.session import Shared
 from evalpipe.results import calibration, store
 from evalpipe.results.compare import compare_runs
 from evalpipe.results.run import Run
@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 Outputs = str | Path | None
 RunLike = str | Path | Run | Sweep
+
+_OPTIONS = Options.__dataclass_fields__.keys() - {"dry_run"}
 
 
 def evaluate(
@@ -66,7 +68,7 @@ async def aevaluate(
 
 
 def run(run_fn: Callable[..., Any], inputs: Any, **settings: Any) -> "pd.DataFrame":
-    """Call `run_fn` on texts, rows or a DataFrame, cached and traced. Adds the column `output`."""
+    """Call `run_fn` on texts, rows or a DataFrame, as a traced run. Adds the column `output`."""
     return _evaluate(inputs, [], run_fn, settings, Caller()).to_pandas()
 
 
@@ -79,11 +81,11 @@ def run_spec(path: str | Path, overrides: Sequence[str] = (), **options: Any) ->
     chosen = _options(options)
     for name in options:
         raise UsageError(f'run_spec has no option "{name}". Set a key of the spec by an override.')
-    plans, places = load_plans(
-        Path(path), [overrides] if isinstance(overrides, str) else overrides, chosen
-    )
-    with places.named():
-        return execute(plans, chosen)
+    texts = [overrides] if isinstance(overrides, str) else overrides
+    with command_for(Path(path), texts, chosen) as command:
+        plans, places = load_plans(Path(path), texts, command)
+        with places.named():
+            return execute(plans, command)
 
 
 def load(run: RunLike, outputs: Outputs = None) -> Run:
@@ -115,7 +117,7 @@ def _some(evaluators: Any) -> Any:
 
 def _options(settings: dict[str, Any]) -> Options:
     """Takes the options out of `settings`."""
-    given = {name: settings.pop(name) for name in settings.keys() & Options.__dataclass_fields__}
+    given = {name: settings.pop(name) for name in settings.keys() & _OPTIONS}
     given["outputs"] = outputs_folder(given.get("outputs"))
     given.setdefault("cache", given.get("save", True))
     given.setdefault("progress", sys.stderr.isatty())
@@ -134,10 +136,10 @@ def _evaluate(
     document = _document(data, evaluators, run_fn, settings)
     stored = rewritten(document, _storable)
     interpolation.remember_secrets(stored)
-    pipeline = Builder(Names(Path()), options.outputs).pipeline(
-        forms.validated(document), spec=interpolation.masked(stored)
-    )
-    (result,) = execute([plan(pipeline, options, Shared())], options, caller)
+    spec, stored = forms.validated(document), interpolation.masked(stored)
+    with Command(options, [spec.name, stored.get("target"), list(spec.evaluators)]) as command:
+        pipeline = Builder(Names(Path()), command).pipeline(spec, spec=stored)
+        (result,) = execute([plan(pipeline, command)], command, caller)
     if hasattr(data, "iloc") and hasattr(data, "columns") and not options.until_decided:
         result.frame = data.copy()
     return result

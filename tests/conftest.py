@@ -14,6 +14,13 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+NO_TELEMETRY = {
+    "ANONYMIZED_TELEMETRY": "False",
+    "LANGSMITH_TRACING": "false",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
 
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
@@ -24,6 +31,8 @@ def project(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     for name in ("EVALPIPE_OUTPUTS", "COLUMNS"):
         monkeypatch.delenv(name, raising=False)
+    for name, value in NO_TELEMETRY.items():
+        monkeypatch.setenv(name, value)
     return Project()
 
 

@@ -148,6 +148,9 @@ class Project:
         assert "Traceback" not in err, err
         return Finished(process.returncode, out, err)
 
+    def python(self, script):
+        subprocess.run([sys.executable, script], check=True)
+
     def run(self, *arguments, **options):
         return self.cli("run", "spec.yaml", "--json", *arguments, **options)
 

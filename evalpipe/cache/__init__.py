@@ -1,1 +1,1 @@
-"""What is reused: fingerprints, keys and segments."""
+"""What is reused: model replies, and the results of stages that are safe to reuse."""

@@ -17,6 +17,8 @@ class Keys:
     def __init__(self) -> None:
         self._seen: set[bytes] = set()
         self._repeats: dict[bytes, int] = {}
+        self.checksum = 0
+        """The same for the same rows, in any order."""
 
     def of(self, values: Batch, trials: Sequence[int]) -> list[bytes]:
         """The 16-byte keys of the next rows."""
@@ -28,4 +30,5 @@ class Keys:
                 keys[position] = xxh3_128_digest(key + b"%d" % ordinal)
             else:
                 self._seen.add(key)
+        self.checksum += sum(map(int.from_bytes, keys))
         return keys

@@ -3,22 +3,25 @@
 import importlib
 import importlib.machinery
 import os
+import re
 import sys
 import sysconfig
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from evalpipe.core.call import possible_calls
+from evalpipe.core.call import candidate_calls
 
 OWN = str(Path(__file__).parent.parent) + os.sep
 _STDLIB = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib")})
-
-IMPORTING: ContextVar[bool] = ContextVar("evalpipe_importing", default=False)
+_SHELL_VARIABLES = frozenset(
+    {"PATH", "HOME", "USER", "PWD", "SHELL", "TERM", "LANG", "HOSTNAME", "NAME", "COLUMNS", "LINES"}
+)
+_STARTED = time.time()
 
 
 def is_library(path: str) -> bool:
@@ -43,22 +46,47 @@ def relative(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(path).removeprefix(os.getcwd() + os.sep)  # noqa: PTH100, PTH109
 
 
-@cache
-def package_version(name: str) -> str:
-    """The version of the distribution that provides an importable name."""
-    from importlib import metadata
+def loaded_modules() -> list[ModuleType]:
+    """The project's modules that are loaded from a source file."""
+    modules = [module for module in list(sys.modules.values()) if type(module) is ModuleType]
+    return [m for m in modules if is_project(m) and str(vars(m).get("__file__")).endswith(".py")]
 
+
+def source_of(module: ModuleType) -> bytes:
+    """What a run imported the module from, or else what its file holds now."""
     try:
-        return metadata.version(name)
-    except metadata.PackageNotFoundError:
-        return " ".join(sorted(map(metadata.version, _distributions().get(name, ()))))
+        return watched_source(module) or Path(module.__file__ or "").read_bytes()
+    except OSError:
+        return b""
 
 
-@cache
-def _distributions() -> Any:
-    from importlib import metadata
+def loaded_sources() -> dict[str, str]:
+    """The text of each of those modules, by its file."""
+    sources = {}
+    for module in loaded_modules():
+        file = Path(module.__file__ or "")
+        with suppress(OSError):
+            sources[relative(file)] = source_of(module).decode(errors="replace")
+            if not is_fresh(module) and file.stat().st_mtime > _STARTED:
+                sources[relative(file)] += "# What is loaded may be older than this."
+    return sources
 
-    return metadata.packages_distributions()
+
+def named_variables(sources: Iterable[str]) -> list[str]:
+    """The environment's variables that the sources name, in any case or by a start such as APP_."""
+    text = "\n".join(sources)
+    words = set(re.findall(r"\w+", text.upper()))
+    starts = tuple(word for word in words if re.fullmatch(r"[A-Z]\w*_", word))
+    names = []
+    for name in sorted(os.environ):
+        if name in _SHELL_VARIABLES:  # these are everyday words in code
+            is_named = re.search(rf"[\"'$]{name}\b", text) is not None
+        else:
+            group = name.upper().partition("__")[0]  # pydantic-settings' nested fields
+            is_named = group in words or name.upper().startswith(starts)
+        if is_named and name != "_":
+            names.append(name)
+    return names
 
 
 class FreshLoader(importlib.machinery.SourceFileLoader):
@@ -69,15 +97,12 @@ class FreshLoader(importlib.machinery.SourceFileLoader):
         return compile(self.source, self.path, "exec", dont_inherit=True)
 
 
-class FreshFinder:
-    """Acts only under `importing`, and while a user's function is being called."""
+class _FreshFinder:
+    """Acts only during a run."""
 
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, target: Any = None) -> Any:
-        if (
-            not (IMPORTING.get() or possible_calls())
-            or name.partition(".")[0] in sys.stdlib_module_names
-        ):
+        if not candidate_calls() or name.partition(".")[0] in sys.stdlib_module_names:
             return None
         spec = importlib.machinery.PathFinder.find_spec(name, path)
         if spec and spec.origin and spec.origin.endswith(".py") and not is_library(spec.origin):
@@ -86,33 +111,27 @@ class FreshFinder:
         return None
 
 
-@contextmanager
-def importing() -> Iterator[None]:
-    """Inside, project modules are compiled from source, and what they read is noted."""
-    token = IMPORTING.set(True)
-    try:
-        yield
-    finally:
-        IMPORTING.reset(token)
+@cache
+def import_from_source() -> None:
+    """From now on, project modules that a run imports are compiled from their source."""
+    sys.meta_path.insert(0, _FreshFinder)
 
 
 def watched_source(module: ModuleType | None) -> bytes | None:
-    """The source that a module was run from, if it was imported under `importing`."""
+    """The source that a module was run from, if a run imported it."""
     loader = getattr(module, "__loader__", None)
-    return loader.source if isinstance(loader, FreshLoader) else None
+    return getattr(loader, "source", None) if isinstance(loader, FreshLoader) else None
 
 
-def holders_of(value: Any) -> list[ModuleType]:
-    """The project's modules that have this very object as a global."""
-    modules = (module for module in list(sys.modules.values()) if type(module) is ModuleType)
-    return [m for m in modules if is_project(m) and any(item is value for item in vars(m).values())]
-
-
-def forget_modules() -> None:
-    """Drop the modules that `importing` loaded, so that the next spec runs today's code."""
-    loaded = [name for name, module in list(sys.modules.items()) if is_fresh(module)]
+def forget_modules(package: str | None = None) -> None:
+    """Drop the modules that runs have imported, and those of `package`, to import them afresh."""
+    loaded = [
+        name
+        for name, module in list(sys.modules.items())
+        if is_fresh(module) or name.partition(".")[0] == package
+    ]
     for name in loaded:
-        del sys.modules[name]
+        sys.modules.pop(name, None)
         while (name := name.rpartition(".")[0]) in sys.modules:
             if getattr(sys.modules[name], "__file__", None) is None:  # a folder with no __init__
                 del sys.modules[name]

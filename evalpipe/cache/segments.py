@@ -1,9 +1,10 @@
-"""A segment: an immutable Parquet file of results, with what had been read when they were made."""
+"""A segment: an immutable Parquet file of entries, each with a 16-byte key and its time."""
 
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,19 +20,20 @@ from evalpipe.core.values import dumps, loads
 DAMAGE = (pa.ArrowException, OSError, ValueError, KeyError, TypeError)
 """What reading a broken file can raise."""
 
-_SCHEMA = pa.schema(
-    {"high": pa.uint64(), "low": pa.uint64(), "time": pa.float64(), "value": pa.large_string()}
-)
+SEGMENT_BYTES = 16 << 20
+
+_KEY_COLUMNS = ("high", "low", "time")
 _GROUP_BYTES = 256 << 10
 """Small row groups keep a lookup from reading much that it does not need."""
 
 
 @dataclass(frozen=True)
 class Segment:
+    """`label` names its stage or model. `states` has what had been read when it was written."""
+
     path: Path
-    states: dict[str, str]
-    live: str | None
     label: str
+    states: dict[str, str]
     group_starts: NDArray[np.int64]
     metadata: Any
 
@@ -40,23 +42,21 @@ class Segment:
         metadata = pq.read_metadata(path)
         facts = loads(metadata.metadata[b"evalpipe"])
         sizes = [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]
-        starts = np.cumsum([0, *sizes])
-        return cls(path, facts["states"], facts["live"], facts["label"], starts, metadata)
+        return cls(path, facts["label"], facts["states"], np.cumsum([0, *sizes]), metadata)
 
     def __len__(self) -> int:
         return int(self.group_starts[-1])
 
-    def index(self) -> list[NDArray[Any]]:
-        """The two halves of each key, and when each result was made."""
+    def keys(self) -> list[NDArray[Any]]:
+        """The two halves of each key, and when each entry was made."""
         with self._file() as file:
-            table = file.read(["high", "low", "time"], use_threads=False)
+            table = file.read(list(_KEY_COLUMNS), use_threads=False)
         return [arrow.to_numpy(column) for column in table.columns]
 
-    def values(self, group: int) -> Any:
+    def group(self, number: int) -> Any:
+        """One row group, as an Arrow table."""
         with self._file() as file:
-            return file.read_row_group(group, ["value"], use_threads=False)[0].cast(
-                pa.large_binary()
-            )
+            return file.read_row_group(number, use_threads=False)
 
     def read(self) -> Any:
         with self._file() as file:
@@ -66,32 +66,38 @@ class Segment:
         return pq.ParquetFile(self.path, metadata=self.metadata, page_checksum_verification=True)
 
 
-def halves(keys: list[bytes]) -> NDArray[np.uint64]:
+def halves(keys: Sequence[bytes]) -> NDArray[np.uint64]:
     """Keys as two rows of numbers, which numpy can sort and search."""
     return np.frombuffer(b"".join(keys), "<u8").reshape(-1, 2).T
 
 
-def table_of(keys: list[bytes], values: list[bytes]) -> Any:
-    columns = [*halves(keys), np.full(len(keys), time.time())]
-    return pa.table([*map(arrow.numbers, columns), arrow.utf8(values)], schema=_SCHEMA)
+def table_of(keys: Sequence[bytes], times: Sequence[float], columns: Mapping[str, Any]) -> Any:
+    """Entries as an Arrow table. `columns` holds Arrow arrays."""
+    arrays = map(arrow.numbers, [*halves(keys), np.array(times, np.float64)])
+    return pa.Table.from_arrays([*arrays, *columns.values()], names=[*_KEY_COLUMNS, *columns])
 
 
-def write_segment(folder: Path, tables: Iterable[Any], facts: dict[str, Any]) -> None:
-    """Publish results under a new name. `facts` holds their states, live and label."""
-    schema = _SCHEMA.with_metadata({"evalpipe": dumps(facts)})
+def write_segment(
+    folder: Path, tables: Iterable[Any], label: str, states: Mapping[str, str]
+) -> Path:
+    """Publish entries under a new name."""
+    path = folder / f"{time.time_ns():x}-{uuid.uuid4().hex[:8]}.parquet"
+    rest = iter(tables)
+    first = next(rest)
+    schema = first.schema.with_metadata({"evalpipe": dumps({"label": label, "states": states})})
     options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
-    with (
-        published(folder / f"{time.time_ns():x}-{uuid.uuid4().hex[:8]}.parquet") as draft,
-        pq.ParquetWriter(draft, schema, **options) as writer,
-    ):
-        for table in tables:
+    with published(path) as draft, pq.ParquetWriter(draft, schema, **options) as writer:
+        for table in chain([first], rest):
             rows = max(1, _GROUP_BYTES * len(table) // table.nbytes)
             writer.write_table(table.replace_schema_metadata(), row_group_size=rows)
+    return path
 
 
 def segments_in(folder: Path, damaged: set[Path]) -> Iterator[Segment]:
     """The segments of a folder, oldest first. Those that can't be read are added to `damaged`."""
     for path in sorted(folder.glob("*.parquet")):
+        if path in damaged:
+            continue
         try:
             yield Segment.open(path)
         except FileNotFoundError:  # merged away by another run

@@ -1,4 +1,4 @@
-"""The present state of something that a stage has read, named as `file:PATH` or `folder:PATH`."""
+"""The present state of what a stage has read: `file:PATH`, `folder:PATH` or `variable:NAME`."""
 
 import os
 import stat
@@ -7,7 +7,6 @@ from pathlib import Path
 
 import xxhash
 
-from evalpipe.core.secrets import is_secret
 from evalpipe.core.values import digest
 
 ABSENT = "absent"
@@ -16,8 +15,10 @@ _hashes: dict[str, tuple[tuple[int, ...], str]] = {}
 
 
 def state_of(name: str) -> str:
-    """A hash of a file's content, or of the names in a folder."""
+    """A hash of a file's content, of the names in a folder, or of a variable's value."""
     kind, _, path = name.partition(":")
+    if kind == "variable":
+        return digest(os.environ.get(path))[:8]  # too short to work out a secret from
     try:
         return _listing(Path(path)) if kind == "folder" else _content(Path(path))
     except OSError:
@@ -36,9 +37,6 @@ def _content(file: Path) -> str:
     known_stamp, known = _hashes.get(os.fspath(file), ((), ""))
     if known_stamp == stamp:
         return known
-    if file.name.startswith(".env"):  # rotating a key changes no result
-        lines = (line.partition("=") for line in file.read_text(errors="replace").splitlines())
-        return digest([[name, value] for name, _, value in lines if not is_secret(name, value)])
     hasher = xxhash.xxh3_128()
     with file.open("rb") as content:
         while block := content.read(1 << 20):

@@ -30,11 +30,10 @@ def print_plan(forecasts: list[dict[str, Any]]) -> None:
         line(f"{indent}└─ ", ("aggregate", "cyan"), gates)
         line()
     costs = [each["cost"] for each in forecasts]
-    line(
-        ("In all: ", "bold"),
-        _estimate(sum(e["tokens"] for e in forecasts), None if None in costs else sum(costs))
-        or "no paid call",
-    )
+    tokens = sum(each["tokens"] for each in forecasts)
+    at_most = any(s.get("at_most") and s["tokens"] for each in forecasts for s in each["stages"])
+    estimate = _estimate(tokens, None if None in costs else sum(costs), at_most)
+    line(("In all: ", "bold"), estimate or "no paid call")
 
 
 def _stage(stage: dict[str, Any], branch: str, below: str) -> None:
@@ -51,12 +50,15 @@ def _stage(stage: dict[str, Any], branch: str, below: str) -> None:
         whole=True,
     )
     work = f"{stage['reusable']:,} reusable, {stage['to_compute']:,} to compute ({stage['why']})"
-    estimate = _estimate(stage["tokens"], stage["cost"])
+    estimate = _estimate(stage["tokens"], stage["cost"], stage.get("at_most", False))
     line(below, "; ".join(filter(None, [work, estimate])), whole=True)
 
 
-def _estimate(tokens: int | None, cost: float | None) -> str:
-    parts = [f"about {tokens:,} tokens"] if tokens else []
-    unknown = "price unknown" if tokens else "any model calls can't be foreseen"
-    parts += [unknown] if cost is None else [f"about {wording.dollars(cost)}"] * bool(cost)
+def _estimate(tokens: int | None, cost: float | None, at_most: bool) -> str:
+    about = "at most about" if at_most else "about"
+    parts = [f"{about} {tokens:,} tokens"] if tokens else []
+    if cost is None:
+        parts.append("price unknown" if tokens else "the cost of any requests is not yet known")
+    elif cost:
+        parts.append(f"{about} {wording.dollars(cost)}")
     return ", ".join(parts)

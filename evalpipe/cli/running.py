@@ -21,12 +21,12 @@ Overrides = Annotated[
         metavar="[OVERRIDE]...", help="key=value. Several values, as key=a,b, make a sweep."
     ),
 ]
-Resume = Annotated[
-    bool, typer.Option("--resume", help="Also reuse an unfinished run's live results.")
-]
+Resume = Annotated[bool, typer.Option("--resume", help="Go on with this command's unfinished run.")]
 Refresh = Annotated[
     list[str] | None,
-    typer.Option(metavar="[STAGE]", help="Compute this stage again, or every stage."),
+    typer.Option(
+        metavar="[STAGE]", help="Compute this stage again, or every stage, with new replies."
+    ),
 ]
 NoCache = Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the cache.")]
 JunitFile = Annotated[
@@ -69,18 +69,19 @@ def run(
       evalpipe run configs/rag.yaml dataset.limit=10 n_trials=3 --json
       evalpipe run answers.csv evaluators=correctness judge=openai/gpt-4o-mini
     """
-    from evalpipe.config.loading import load_plans
+    from evalpipe.config.loading import command_for, load_plans
     from evalpipe.engine.runner import execute
 
     more = {"resume": resume, "cache": not no_cache, "until_decided": until_decided}
     options = _options(outputs, refresh, progress=True, **more)
-    plans, places = load_plans(spec, overrides or [], options)
-    for text in dict.fromkeys(text for plan in plans for text in plan.notes):
-        note(text)
     again = f"evalpipe {shlex.join(_unresumed(sys.argv[1:]))} --resume"
     try:
-        with places.named():
-            sweep = execute(plans, options)
+        with command_for(spec, overrides or [], options) as command:
+            plans, places = load_plans(spec, overrides or [], command)
+            for text in dict.fromkeys(text for plan in plans for text in plan.notes):
+                note(text)
+            with places.named():
+                sweep = execute(plans, command)
     except KeyboardInterrupt:
         note("interrupted" + f". Finished work is kept; to go on: {again}" * options.cache)
         raise
@@ -130,16 +131,16 @@ def plan(
     It draws the stages and makes no paid call.
     """
     from evalpipe.cli.plans import print_plan
-    from evalpipe.config.loading import load_plans
+    from evalpipe.config.loading import command_for, load_plans
     from evalpipe.core.secrets import scrubbed
     from evalpipe.engine.forecast import forecast
-    from evalpipe.engine.runner import open_cache
 
-    options = _options(outputs, refresh, resume=resume, cache=not no_cache)
-    plans, places = load_plans(spec, overrides or [], options)
-    cache, earlier = open_cache(plans, options), {}  # type: ignore[var-annotated]
-    with places.named():
-        forecasts = scrubbed([forecast(each, cache, earlier) for each in plans])
+    options = _options(outputs, refresh, resume=resume, cache=not no_cache, dry_run=True)
+    earlier: dict[str, Any] = {}
+    with command_for(spec, overrides or [], options) as command:
+        plans, places = load_plans(spec, overrides or [], command)
+        with places.named():
+            forecasts = scrubbed([forecast(each, command, earlier) for each in plans])
     for text in dict.fromkeys(text for each in forecasts for text in each["notes"]):
         note(text)
     print_json({"runs": forecasts}) if json else print_plan(forecasts)
@@ -150,39 +151,38 @@ def _size(count: int) -> str:
 
 
 def cache_info(json: Json = False, outputs: Outputs = None) -> None:
-    """Show how many results the cache holds, by stage."""
-    from evalpipe.cache.upkeep import info
+    """Show how many replies and results the cache holds."""
+    from evalpipe.cache.maintenance import info
     from evalpipe.cli.tables import table
     from evalpipe.core.files import outputs_folder
 
     found = info(outputs_folder(outputs))
     damage = f", and {found['damaged']} damaged files" * bool(found["damaged"])
-    report(
-        found,
-        json,
-        f"{found['path']}: {found['results']:,} results in {_size(found['bytes'])}{damage}",
-    )
-    rows = (
-        [each["stage"], f"{each['results']:,}", _size(each["bytes"])] for each in found["stages"]
-    )
-    if not json:
-        table(["stage", "results", "size"], rows, right=[1, 2])
+    held = f"{found['replies']:,} replies and {found['results']:,} results"
+    report(found, json, f"{found['path']}: {held} in {_size(found['bytes'])}{damage}")
+    for owner, kind in (("model", "replies"), ("stage", "results")):
+        rows = [[e[owner], f"{e[kind]:,}", _size(e["bytes"])] for e in found[f"{owner}s"]]
+        if rows and not json:
+            table([owner, kind, "size"], rows, right=[1, 2])
 
 
 def cache_prune(
     older_than: Annotated[
-        float, typer.Option(metavar="DAYS", min=0, help="Remove stages unused for this long.")
+        float, typer.Option(metavar="DAYS", min=0, help="Remove what is unused for this long.")
     ] = 30,
-    everything: Annotated[bool, typer.Option("--all", help="Remove every result.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Remove every reply and result.")
+    ] = False,
     json: Json = False,
     outputs: Outputs = None,
 ) -> None:
-    """Remove old and damaged results. Runs and datasets are not touched."""
-    from evalpipe.cache.upkeep import prune
+    """Remove old and damaged replies and results. Runs and datasets are not touched."""
+    from evalpipe.cache.maintenance import prune
     from evalpipe.core.files import outputs_folder
 
     found = prune(outputs_folder(outputs), 0 if everything else older_than)
-    report(found, json, f"Removed {found['stages']} stages and freed {_size(found['bytes'])}.")
+    removed = f"the replies of {found['models']} models and the results of {found['stages']} stages"
+    report(found, json, f"Removed {removed}, and freed {_size(found['bytes'])}.")
 
 
 CACHE: dict[str, Any] = {"info": cache_info, "prune": cache_prune}

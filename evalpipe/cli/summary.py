@@ -82,6 +82,10 @@ def _reuse(runs: Any) -> None:
     ]
     if parts:
         line((" · ".join(parts), "dim"))
+    counts = [run.summary.get("requests", {}) for run in runs]
+    sent, replayed = (sum(each.get(key, 0) for each in counts) for key in ("sent", "replayed"))
+    if sent or replayed:
+        line((f"model requests: {sent:,} sent, {replayed:,} replayed", "dim"))
 
 
 def _sweep(sweep: Sweep) -> None:

@@ -9,7 +9,7 @@ from evalpipe.core.errors import Key, UsageError, suggest
 from evalpipe.core.secrets import MASK, is_secret, remember, secrets_in_url
 
 _VARIABLE = re.compile(r"\$\{oc\.env:\s*(\w+)[^{}]*\}")
-_FREE_FORM = {"params", "vars", "body", "headers"}
+_FREE_FORM = {"params", "vars", "body", "headers", "env"}
 
 
 def references(document: dict[str, Any]) -> list[str]:

@@ -1,11 +1,14 @@
 """From a spec file and its overrides to a plan for each run, with every error at its line."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from evalpipe.cache.project import loaded_sources, relative
 from evalpipe.config import forms, interpolation, overrides
 from evalpipe.config.composing import Composer
 from evalpipe.config.names import Names, start_afresh
@@ -15,9 +18,15 @@ from evalpipe.config.yaml_files import YamlFile
 from evalpipe.core.errors import Key, UsageError
 from evalpipe.core.secrets import load_environment
 from evalpipe.data.sources import SUFFIXES
-from evalpipe.engine.pipeline import Options
+from evalpipe.engine.command import Command
+from evalpipe.engine.pipeline import Options, Pipeline
 from evalpipe.engine.planner import Plan, plan
-from evalpipe.llm.session import JUDGE, Shared
+from evalpipe.llm.session import JUDGE, Session
+
+Build = Callable[[Session | None], Pipeline]
+
+_LIMIT = re.compile(r"[+~]*(execution|gates)\.|[^=]*\.(concurrency|rpm|tpm|price)\b")
+_NAMES_JUDGE = re.compile(rf"""Model\(\s*["']{JUDGE}["']""")
 
 
 @dataclass
@@ -65,7 +74,13 @@ def _line_of(key: Key, found: Key, file: YamlFile, line: int) -> int:
     return line
 
 
-def load_plans(path: Path, texts: Sequence[str], options: Options) -> tuple[list[Plan], Places]:
+def command_for(path: Path, texts: Sequence[str], options: Options) -> Command:
+    """`--resume` goes on with the same spec and overrides, apart from those that set limits."""
+    defining = [text for text in texts if not _LIMIT.match(text)]
+    return Command(options, [relative(path), sorted(defining)])
+
+
+def load_plans(path: Path, texts: Sequence[str], command: Command) -> tuple[list[Plan], Places]:
     """Every run of the sweep is checked before any of them starts."""
     if not path.is_file():
         raise UsageError(f"There is no spec {path}.{Names(Path()).near(str(path))}")
@@ -77,9 +92,9 @@ def load_plans(path: Path, texts: Sequence[str], options: Options) -> tuple[list
         raise UsageError(f"{path}:1: a spec should have keys such as `dataset` and `evaluators`.")
     composer, builder = (
         Composer(main),
-        Builder(Names(Path() if is_data else path.parent), options.outputs),
+        Builder(Names(Path() if is_data else path.parent), command),
     )
-    places, shared, plans, used = Places([((), main)]), Shared(), [], set()
+    places, plans, used, builds = Places([((), main)]), [], set(), []
     combinations = overrides.sweep(texts)
     for given in combinations:
         with places.named():
@@ -88,17 +103,28 @@ def load_plans(path: Path, texts: Sequence[str], options: Options) -> tuple[list
             document = {"name": path.stem} | composed.document
             for override in composed.overrides:
                 document = overrides.apply(document, override)
-            plans.append(plan(_pipeline(document, given, builder), options, shared))
+            builds.append(_build(document, given, builder))
+            plans.append(plan(builds[-1](None), command))
             used |= _used(composed.overrides, document, plans[-1])
     for name in {o.name for o in places.overrides if o.key[0] in ("model", "judge", "vars")} - used:
         hint = ' Pass it to the target, as in params: {model: "${model}"}.' * (name == "model")
         raise UsageError(
             f"The override of `{name}` would change nothing: {path} never uses it.{hint}"
         )
+    if any(each.env != plans[0].env for each in plans):
+        plans = [
+            replace(each, replan=partial(_replan, build, each.session, command))
+            for each, build in zip(plans, builds, strict=True)
+        ]
     return plans, places
 
 
-def _pipeline(document: dict[str, Any], given: list[Override], builder: Builder) -> Any:
+def _replan(build: Build, session: Session, command: Command) -> Plan:
+    session.ledger.forget_usage()
+    return plan(build(session), command)
+
+
+def _build(document: dict[str, Any], given: list[Override], builder: Builder) -> Build:
     whole, stored = interpolation.resolved(forms.with_named_models(document))
     notes = []
     if any(override.name == "baseline" and override.value is None for override in given):
@@ -109,7 +135,9 @@ def _pipeline(document: dict[str, Any], given: list[Override], builder: Builder)
         raise UsageError("`evaluators` is empty, so nothing would be scored.", ("evaluators",))
     values = {o.name: interpolation.masked(o.value, o.key) for o in given if o.sign != "~"}
     values |= {f"~{override.name}": None for override in given if override.sign == "~"}
-    return builder.pipeline(spec, spec=stored, overrides=values, notes=notes)
+    return lambda session: builder.pipeline(
+        spec, session, spec=stored, overrides=values, notes=notes
+    )
 
 
 def _without_drops(gates: Any) -> Any:
@@ -123,9 +151,8 @@ def _without_drops(gates: Any) -> Any:
 def _used(given: list[Override], document: dict[str, Any], made: Plan) -> set[str]:
     """The names of the overrides that something in this run reads."""
     read = interpolation.references(document)
-    marks = [stage.fingerprint.reach for stage in made.stages if stage.fingerprint]
-    named = {model.name for reach in marks for model in reach.models}
-    if JUDGE in named or any("Model" in reach.names and JUDGE in reach.texts for reach in marks):
+    named = {model.name for stage in made.stages for model in stage.models}
+    if JUDGE in named or any(_NAMES_JUDGE.search(text) for text in loaded_sources().values()):
         read.append("judge")
     if made.pipeline.target and made.pipeline.target.kind == "prompt":
         read.append("model")

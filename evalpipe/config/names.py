@@ -12,7 +12,6 @@ from types import ModuleType
 from typing import Any
 
 from evalpipe.cache import project
-from evalpipe.cache.reads import watch
 from evalpipe.core.errors import UsageError, closest, suggest
 from evalpipe.core.values import digest
 from evalpipe.data.reading import open_text
@@ -78,7 +77,6 @@ class Names:
         return found  # type: ignore[no-any-return]
 
     def _import(self, place: str) -> ModuleType:
-        watch()
         file = self._file_of(place)
         for folder in [*reversed(self.folders), *[file.parent] * place.endswith(".py")]:
             if (entry := str(folder.resolve())) not in sys.path:
@@ -86,10 +84,9 @@ class Names:
                 _added_to_path.append(entry)
         name = self._module_name(file) if place.endswith(".py") else place
         try:
-            with project.importing():
-                if file.is_file() and not _resolves_to(name, file):
-                    return _load_file(file)
-                return importlib.import_module(name)
+            if file.is_file() and not _resolves_to(name, file):
+                return _load_file(file)
+            return importlib.import_module(name)
         except (Exception, SystemExit) as error:
             if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
                 near = (

@@ -1,6 +1,9 @@
 """From a checked Spec to the objects that the engine runs."""
 
 import glob
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +14,7 @@ from evalpipe.config.overrides import is_prompt
 from evalpipe.config.spec import DatasetSpec, EvaluatorSpec, Spec, StageSpec, TargetSpec
 from evalpipe.config.yaml_files import YamlFile
 from evalpipe.core.dataset import Dataset
-from evalpipe.core.errors import UsageError, at
+from evalpipe.core.errors import Stop, UsageError, at
 from evalpipe.core.evaluator import Evaluator, evaluator
 from evalpipe.core.fields import checked_params, fields_of, takes_any
 from evalpipe.core.target import Target
@@ -20,10 +23,12 @@ from evalpipe.data import datasets
 from evalpipe.data.reading import Reading
 from evalpipe.data.selection import select
 from evalpipe.data.sources import matching, read_data, read_files
-from evalpipe.engine.pipeline import Pipeline
+from evalpipe.engine.command import Command
+from evalpipe.engine.environment import variables
+from evalpipe.engine.pipeline import TARGET, Pipeline, unimported
 from evalpipe.engine.targets import http_target, prompt_target
 from evalpipe.evaluators.registry import make_builtin
-from evalpipe.llm.session import JUDGE
+from evalpipe.llm.session import JUDGE, Session
 from evalpipe.llm.settings import ModelSettings
 from evalpipe.results.store import find_run
 
@@ -33,42 +38,87 @@ class Builder:
     """The runs of a sweep share one, and so read a dataset that they have in common only once."""
 
     names: Names
-    outputs: Path
+    command: Command
     _datasets: dict[str, Dataset] = field(default_factory=dict)
-    _files: dict[str, list[Path]] = field(default_factory=dict)
 
-    def pipeline(self, spec: Spec, /, **stored: Any) -> Pipeline:
-        self._files, notes, target = {}, list(stored.pop("notes", ())), None
-        evaluators = []
-        for name, entry in spec.evaluators.items():
-            with at("evaluators", name, subject=f'evaluator "{name}"'):
-                evaluators.append(self._evaluator(name, entry))
-        if spec.target and spec.dataset.run:
-            notes.append("scoring the outputs of an earlier run: the target is not called")
-        elif spec.target:
-            with at("target", subject="the target"):
-                target = self._target(spec.target, spec.model)
+    def pipeline(self, spec: Spec, session: Session | None = None, /, **stored: Any) -> Pipeline:
+        """Importing the app is part of the run. A run that is built again keeps its `session`."""
         models = dict(spec.models)
         if spec.judge:
             models[JUDGE] = models.get(spec.judge) or ModelSettings(name=spec.judge)
-        with at("dataset"):
-            dataset = self._dataset(spec.dataset)
+        self._session = session or self.command.session(models, spec.execution)
+        self._files: dict[str, list[Path]] = {}
+        self._notes = list(stored.pop("notes", ()))
+        self._unimported: set[str] = set()
+        is_called = spec.target is not None and not spec.dataset.run
+        env = spec.target.env if spec.target and is_called else {}
+        self.command.use_environment(env, _package_of(spec.target))
+        with variables(env):
+            target = None
+            if spec.target and is_called:
+                with at("target", subject="the target"):
+                    target = self._target(spec.target, spec.model)
+            elif spec.target:
+                self._notes.append(
+                    "scoring the outputs of an earlier run: the target is not called"
+                )
+            evaluators = []
+            for name, entry in spec.evaluators.items():
+                with at("evaluators", name, subject=f'evaluator "{name}"'):
+                    evaluators.append(self._evaluator(name, entry))
+            with at("dataset"):
+                dataset = self._dataset(spec.dataset)
         return Pipeline(
             spec.name,
             dataset,
             target,
             evaluators,
+            self._session,
             spec.n_trials,
-            models,
             spec.model,
             spec.group_by,
             spec.gates,
             self._baseline(spec.baseline),
             spec.execution,
-            notes=notes,
+            notes=self._notes,
             files=self._files,
             **stored,
         )
+
+    @property
+    def outputs(self) -> Path:
+        return self.command.options.outputs
+
+    @contextmanager
+    def _user_code(self, stage: str) -> Iterator[None]:
+        """Raises Stop if a request was refused inside, whatever the user's code made of that."""
+        try:
+            with self.command.importing(self._session, stage):
+                yield
+        except UsageError:
+            if not self._session.stopped:
+                raise
+        if self._session.stopped:
+            raise Stop(f"the run stopped while the app was loading: {self._session.stopped}")
+
+    def _function(self, stage: str, reference: Any) -> Any:
+        module = reference.rpartition(":")[0] if isinstance(reference, str) else ""
+        if module in self._unimported:
+            return unimported
+        try:
+            with self._user_code(stage):
+                return self.names.function(reference)
+        except Stop:
+            if not self.command.options.dry_run:
+                raise
+        self._session.stopped = None
+        self._unimported.add(module)
+        self._notes.append(
+            f"importing {module} makes a model request that has no stored reply. `plan` sends "
+            "none, so the import was cut short and its functions are not checked. If it builds an "
+            "index, make sure that this is not left half built."
+        )
+        return unimported
 
     def _baseline(self, name: str | None) -> Path | None:
         """Whether it must exist depends on the gates, which is the planner's concern."""
@@ -112,7 +162,7 @@ class Builder:
         if spec.loader is None:
             with at("rows"):
                 return read_data(spec.rows), {}, 1
-        with at("loader", subject="the loader"):
+        with at("loader", subject="the loader"), self._user_code("load"):
             load = self.names.function(spec.loader)
             params = checked_params(fields_of(load), spec.params, takes_any(load))
             try:
@@ -127,8 +177,8 @@ class Builder:
             return http_target(spec.http.model_dump(), **options)
         if spec.run_fn is not None:
             with at("run_fn"):
-                fn = self.names.function(spec.run_fn)
-            return Target.of(fn, **options)
+                fn = self._function(TARGET, spec.run_fn)
+            return Target.of(fn, env=spec.env, **options)
         if not model:
             raise UsageError(
                 "has a prompt, but the spec has no `model` to send it to.", ("prompt",)
@@ -140,20 +190,22 @@ class Builder:
         given: dict[str, Any] = self._options(name, spec) | {"name": name}
         given |= {key: getattr(spec, key) for key in ("scope", "direction", "bounds")}
         with at("aggregate"):
-            given["aggregate"] = spec.aggregate and list(map(self._statistic, spec.aggregate))
+            given["aggregate"] = spec.aggregate and [
+                self._statistic(name, each) for each in spec.aggregate
+            ]
         with at("reduce"):
-            given["reduce"] = self._statistic(spec.reduce)
+            given["reduce"] = self._statistic(name, spec.reduce)
         options = {key: value for key, value in given.items() if value not in (None, {}, ())}
         use = name if spec.use is None else spec.use
         if not isinstance(use, str) or ":" in use:
             with at("use"):
-                fn = self.names.function(use)
+                fn = self._function(name, use)
             inputs = options.pop("inputs", {})
             return evaluator(fn, **options).bind(inputs)
         params = options.pop("params", {})
         if isinstance(params.get("completion_function"), str):
             with at("params", "completion_function"):
-                params["completion_function"] = self.names.function(params["completion_function"])
+                params["completion_function"] = self._function(name, params["completion_function"])
         made = make_builtin(use, params)
         if (scope := options.pop("scope", made.scope)) != made.scope:
             if not (made.for_lists and scope == made.for_lists.scope):
@@ -167,7 +219,7 @@ class Builder:
         for name, source in inputs.items():
             with at("inputs", name):
                 inputs[name] = (
-                    self.names.function(source["fn"]) if isinstance(source, dict) else source
+                    self._function(stage, source["fn"]) if isinstance(source, dict) else source
                 )
         for pattern in spec.depends_on:
             with at("depends_on", subject="has a bad depends_on."):
@@ -193,5 +245,12 @@ class Builder:
         self._files.setdefault(stage, []).append(path)
         return YamlFile.read(path).value if key[-1] == "schema" else text
 
-    def _statistic(self, name: Any) -> Any:
-        return self.names.function(name) if isinstance(name, str) and ":" in name else name
+    def _statistic(self, stage: str, name: Any) -> Any:
+        return self._function(stage, name) if isinstance(name, str) and ":" in name else name
+
+
+def _package_of(target: TargetSpec | None) -> str | None:
+    """The top-level package of a `run_fn` that is named by text, which may be an installed one."""
+    if target is None or not isinstance(target.run_fn, str):
+        return None
+    return re.split(r"[.:]", target.run_fn)[0]

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, mod
 from evalpipe.core.evaluator import Scope
 from evalpipe.core.score import Direction
 from evalpipe.core.settings import Strict
+from evalpipe.core.values import dumps
 from evalpipe.data.selection import Selection
 from evalpipe.engine.pipeline import ExecutionSettings
 from evalpipe.llm.settings import ModelSettings
@@ -37,6 +38,11 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _as_variable(value: Any) -> Any:
+    """A list or a mapping becomes JSON, as pydantic-settings reads them."""
+    return None if value is None else value if isinstance(value, str) else dumps(value).decode()
+
+
 def _exactly_one(spec: Strict, keys: tuple[str, ...]) -> None:
     given = [key for key in keys if getattr(spec, key) is not None]
     if len(given) != 1:
@@ -47,6 +53,7 @@ def _exactly_one(spec: Strict, keys: tuple[str, ...]) -> None:
 Function = Annotated[Any, *_text_or(None)]
 Source = Annotated[Any, *_text_or("fn")]
 Prompt = Annotated[Any, *_text_or("file")]
+Variable = Annotated[str | None, BeforeValidator(_as_variable), WithJsonSchema({})]
 Texts = Annotated[list[str], BeforeValidator(_listed)]
 
 
@@ -92,7 +99,9 @@ class StageSpec(Strict):
     params: dict[str, Any] = Field(
         default={}, description="Arguments that are the same for all rows."
     )
-    version: str | None = Field(default=None, description="Vouches for what evalpipe can't see.")
+    version: str | None = Field(
+        default=None, description="For slow work: reuses whole results until it changes."
+    )
     depends_on: Texts = Field(default=[], description="Globs of files that bear on the results.")
 
 
@@ -105,12 +114,20 @@ class TargetSpec(StageSpec):
     http: HttpSpec | None = None
     concurrency: int | None = Field(default=None, ge=1, description="Calls at once.")
     rpm: float | None = Field(default=None, gt=0, description="Calls a minute.")
+    env: dict[str, Variable] = Field(
+        default={}, description="Variables that are set before the app is imported."
+    )
 
     @model_validator(mode="after")
     def _has_one_kind(self) -> Self:
         _exactly_one(self, TARGET_KINDS)
         if self.system is not None and self.prompt is None:
             raise ValueError("has `system`, which goes with `prompt`")
+        if self.env and self.run_fn is None:
+            raise ValueError("has `env`, which goes with `run_fn`")
+        for name in self.env:
+            if not name or "=" in name or "\0" in name:
+                raise ValueError(f'has "{name}" in `env`, which is no name for a variable')
         return self
 
 

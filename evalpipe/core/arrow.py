@@ -44,6 +44,11 @@ def utf8(values: Sequence[bytes]) -> Any:
     return _strings(pa.large_string(), b"".join(values), _lengths(values))
 
 
+def binary(values: Sequence[bytes]) -> Any:
+    """A large_binary array."""
+    return _strings(pa.large_binary(), b"".join(values), _lengths(values))
+
+
 def numbers(values: NDArray[Any], present: NDArray[np.bool_] | None = None) -> Any:
     """An array of the same type as `values`. NaN, or False in `present`, makes a null."""
     if present is None and values.dtype.kind == "f":

@@ -1,19 +1,33 @@
 """The call in progress: one stage's work on one row, as seen from inside a user's function."""
 
+import os
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evalpipe.cache.reads import Reads
+    from evalpipe.llm.exchange import Exchange
+    from evalpipe.llm.session import Session
 
 
 @dataclass(slots=True)
 class Usage:
-    """Tokens and dollars. One call at an unknown price makes the cost None, never too low."""
+    """Tokens and dollars. One request at an unknown price makes the cost None, never too low."""
 
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = 0.0
+    has_all_tokens: bool = True
+    """False if a reply came with no token count."""
+
+    @classmethod
+    def unknown(cls) -> "Usage":
+        return cls(cost=None, has_all_tokens=False)
 
     @property
     def tokens(self) -> int:
@@ -23,59 +37,128 @@ class Usage:
         self.input_tokens += other.input_tokens
         self.output_tokens += other.output_tokens
         self.cost = None if self.cost is None or other.cost is None else self.cost + other.cost
+        self.has_all_tokens = self.has_all_tokens and other.has_all_tokens
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Call:
-    """What the model client, the tracer and the cache need to know of a call, and add to it."""
+    """One call of a stage's function. The model client, the tracer and the cache add to it.
 
-    session: Any
+    Work that belongs to a run and to none of its rows, such as importing the app, has no `row`.
+    """
+
+    session: "Session"
     stage: str
     trial: int = 0
-    reads: Any = None
-    """Where the files, connections and models that the call touches are noted, if they are."""
+    row: bytes | None = None
+    """The hash of the row's arguments, its trial, and its ordinal among rows that are the same."""
+    reads: "Reads | None" = None
+    """Where the files that the call opens are noted, if they are."""
+    is_fresh: bool = False
+    """Whether replies that were stored before this command are passed over."""
+    is_spot_check: bool = False
+    is_repeat: bool = False
+    """Whether it is a worker's import of the app, whose replayed requests have been counted."""
+    code: str = ""
+    """The stage's fingerprint."""
+    samples: set[bytes] = field(default_factory=set)
+    """The keys of the sampled replies that the call has, or is waiting for."""
+    exchanges: list["Exchange"] = field(default_factory=list)
+    unseen_requests: int = 0
+    """Model requests that went through a client whose replies evalpipe can't read."""
     usage: Usage | None = None
     waited: float = 0.0
     """Seconds spent in evalpipe's own queues and pauses, which are not the app's latency."""
+    replayed_seconds: float = 0.0
+    """What its replayed requests took when they were sent."""
     open_requests: int = 0
-    flying: int = 0
+    in_flight: int = 0
     """Those of its open requests that are with the server, and not waiting their turn."""
+    flight_clock: float = 0.0
+    """Runs while requests are in flight, n times slower for n of them, so shares add up."""
     counted_at: float = 0.0
+    is_stopped: bool = False
+    """Whether one of its requests was refused because the run had stopped."""
+    has_ended: bool = False
     reasoning: str | None = None
     trace_id: str | None = None
     linked_trace: str | None = None
     spans: list[Any] = field(default_factory=list)
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def count_requests(self, opened: int = 0, flying: int = 0) -> None:
-        """The call is waiting on evalpipe while it has requests open and none of them is sent."""
-        now = time.perf_counter()
-        if self.open_requests and not self.flying:
-            self.waited += now - self.counted_at
-        self.open_requests += opened
-        self.flying += flying
-        self.counted_at = now
+    def count_requests(self, opened: int = 0, in_flight: int = 0) -> float:
+        """Note a change in the call's requests, and give the time on its flight clock."""
+        with self.lock:
+            now = time.perf_counter()
+            if self.in_flight:
+                self.flight_clock += (now - self.counted_at) / self.in_flight
+            elif self.open_requests:
+                self.waited += now - self.counted_at
+            self.open_requests += opened
+            self.in_flight += in_flight
+            self.counted_at = now
+            return self.flight_clock
 
-    def add_usage(self, usage: Usage) -> None:
-        """If it has ended, it only stood in for a call that is still open, of the same stage."""
-        alike = (call for call in list(OPEN.values()) if call.reads is self.reads)
-        owner = self if self.reads is None or id(self) in OPEN else next(alike, self)
-        owner.usage = owner.usage or Usage()
-        owner.usage.add(usage)
+    def add_usage(self, usage: Usage, replayed_seconds: float = 0.0) -> None:
+        with self.lock:
+            self.usage = self.usage or Usage()
+            self.usage.add(usage)
+            self.replayed_seconds += replayed_seconds
 
 
 CALL: ContextVar[Call | None] = ContextVar("evalpipe_call", default=None)
 
-OPEN: dict[int, Call] = {}
-"""The calls of users' functions that are running now, by id."""
+OUTSIDE: ContextVar[bool] = ContextVar("evalpipe_outside", default=False)
+"""Where there is no call: whether this is known to be no part of a run's app."""
+
+RUNNING: list[Call] = []
+"""For each run in progress in this process, the call that stands for the run as a whole."""
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=RUNNING.clear)
 
 
-def possible_calls() -> list[Call]:
-    """The call that this code runs for.
+@contextmanager
+def running(call: Call) -> Iterator[None]:
+    """Inside, the run of this call is in progress."""
+    RUNNING.append(call)
+    try:
+        yield
+    finally:
+        RUNNING.remove(call)
 
-    A thread of the user's own has no context, and so could be working for any call that is open.
+
+@contextmanager
+def inside(call: Call | None) -> Iterator[None]:
+    """Inside, code works for this call. With None it is no part of the app."""
+    call_token = CALL.set(call)
+    outside_token = OUTSIDE.set(call is None)
+    try:
+        yield
+    finally:
+        OUTSIDE.reset(outside_token)
+        CALL.reset(call_token)
+
+
+def candidate_calls() -> list[Call]:
+    """The call that this code works for. There are none outside a run.
+
+    A thread that no open call has handed work to gets the run as a whole, and never a row. If
+    several runs are in progress, it gets each of them.
     """
-    if call := CALL.get():
+    if not RUNNING:
+        return []
+    call = CALL.get()
+    if call is None:
+        is_outside = OUTSIDE.get() or threading.current_thread() is threading.main_thread()
+        return [] if is_outside else list(RUNNING)
+    if not call.has_ended:
         return [call]
-    thread = threading.current_thread()
-    is_ours = thread is threading.main_thread() or thread.name.startswith("evalpipe")
-    return [] if is_ours else list(OPEN.values())
+    same_command = [run for run in RUNNING if run.session.shared is call.session.shared]
+    return same_command[-1:] or list(RUNNING)
+
+
+def current_call() -> Call | None:
+    """The call that this code works for, if that is certain."""
+    calls = candidate_calls()
+    return calls[0] if len(calls) == 1 else None

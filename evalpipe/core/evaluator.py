@@ -56,6 +56,9 @@ class Evaluator:
     """Whether those statistics need no other row, and so can be made a batch at a time."""
     for_lists: "Evaluator | None" = None
     """What to use in its place where the rows hold lists."""
+    models: tuple[Any, ...] = ()
+    """The `Model` that a built-in asks, if it asks one."""
+    has_completion_function: bool = False
 
     def __post_init__(self) -> None:
         for option, allowed in (("scope", Scope), ("direction", Direction), ("kind", Kind)):
@@ -68,6 +71,10 @@ class Evaluator:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Call the function itself."""
         return self.fn(*args, **{**self.params, **kwargs})
+
+    @property
+    def runs_user_code(self) -> bool:
+        return not self.builtin or self.has_completion_function
 
     @property
     def takes_frame(self) -> bool:

@@ -1,4 +1,4 @@
-"""Keeps keys, tokens and passwords out of files, messages and cache keys."""
+"""Keeps keys, tokens and passwords out of files and messages."""
 
 import os
 import re
@@ -11,10 +11,15 @@ MASK = "[secret]"
 
 _CERTAIN_NAME = re.compile(
     r"(api|access|private|license|subscription)[_-]?key|secret|passw(or)?d|authorization"
-    r"|(^|[_-])(credentials?|auth|cookie|pat)$|(api|auth|access|bearer|refresh|session)[_-]?token",
+    r"|(^|[_-])(credentials?|auth|cookie|pat|pwd|passphrase)$"
+    r"|(api|auth|access|bearer|refresh|session)[_-]?token",
     re.IGNORECASE,
 )
-_DOUBTFUL_NAME = re.compile(r"(^|[_-])(key|token)([_-]?\d+)?$", re.IGNORECASE)
+_DOUBTFUL_NAME = re.compile(r"(^|[_-])(key|token)([_-]?\d+)?$|[_-]pass$", re.IGNORECASE)
+_ABOUT_A_SECRET = re.compile(r"[_-](policy|rules?|length|file|path|name|env)$", re.IGNORECASE)
+_LOOKUP_KEY = re.compile(r"(model|index|prompt|cache|sort|config|dataset)[_-]?key$", re.IGNORECASE)
+_LOOKUP_VALUE = re.compile(r"(?![a-z]k[-_])[a-z]{1,12}\d{0,4}([-_./:][a-z\d]{1,10})*")
+_SHELL_FOLDERS = ("PWD", "OLDPWD")
 _ORDINARY_VALUE = re.compile(
     r"(?!.*(secret|token|pass))(\d{0,7}|[a-z]{1,12}(_[a-z]{0,12}\d{0,4})*|.*(\s|[<\[#|]|/.*\.).*)"
 )
@@ -28,11 +33,33 @@ _distinctive: list[bytes] = []
 
 def is_secret(name: str, value: object) -> bool:
     """Whether a setting is a credential. `PROMPT_KEY=help_v2` and `STOP_TOKEN=</s>` are not."""
-    if not isinstance(value, str):
+    if not isinstance(value, str) or _names_something(name, value):
         return False
-    return bool(_CERTAIN_NAME.search(name)) or (
+    return is_credential_name(name) or (
         bool(_DOUBTFUL_NAME.search(name)) and not _ORDINARY_VALUE.fullmatch(value)
     )
+
+
+def is_credential_name(name: str) -> bool:
+    """Whether a setting of this name, such as `Authorization`, is always a credential."""
+    return bool(_CERTAIN_NAME.search(name)) and not _ABOUT_A_SECRET.search(name)
+
+
+def _names_something(name: str, value: str) -> bool:
+    """Whether a setting such as `model_key=gpt-6-luna` only sounds like a credential."""
+    if name in _SHELL_FOLDERS:
+        return Path(value).is_absolute()
+    return bool(_LOOKUP_KEY.search(name) and _LOOKUP_VALUE.fullmatch(value))
+
+
+def without_credentials(settings: Any) -> Any:
+    """Settings as a cache key holds them: every real value, other than keys and passwords."""
+    if isinstance(settings, dict):
+        kept = {name: item for name, item in settings.items() if not is_credential_name(str(name))}
+        return {name: without_credentials(item) for name, item in kept.items()}
+    for secret in secrets_in_url(settings) if isinstance(settings, str) else ():
+        settings = settings.replace(secret, MASK)
+    return settings
 
 
 def secrets_in_url(text: str) -> list[str]:
@@ -47,8 +74,8 @@ def remember(secret: str, in_data: bool = True) -> None:
     if len(secret) < 6:
         return
     _known[:] = sorted({*_known, secret}, key=len, reverse=True)
-    # Local servers take placeholder keys such as "anything". Masking a word in outputs would
-    # change scores, so data loses only what could not be there by chance.
+    # Local servers take placeholder keys such as "anything". Masking a word would garble stored
+    # outputs, so data loses only what could not be there by chance.
     odd = len(secret) >= 8 and re.search(r"\d\D|\D\d|\W.*\W|_.*_", secret)
     if in_data and (odd or len(secret) >= 16):
         _distinctive[:] = sorted({*_distinctive, dumps(secret)[1:-1]}, key=len, reverse=True)
@@ -65,7 +92,8 @@ def load_environment(*folders: Path) -> None:
 
             load_dotenv(file, encoding="utf-8-sig")
     for name, value in os.environ.items():
-        if is_secret(name, value) or _DOUBTFUL_NAME.search(name):
+        is_doubtful = _DOUBTFUL_NAME.search(name) and not _names_something(name, value)
+        if is_doubtful or is_secret(name, value):
             remember(value, in_data=is_secret(name, value))
         for secret in secrets_in_url(value):
             remember(secret)
@@ -78,14 +106,34 @@ def scrub(message: str) -> str:
     return message
 
 
+def has_secrets() -> bool:
+    """Whether any secret is known that would be masked in users' data."""
+    return bool(_distinctive)
+
+
+def holds_secret(data: bytes) -> bool:
+    """Whether JSON text of users' data has a known secret in it."""
+    return any(secret in data for secret in _distinctive)
+
+
 def scrub_json(data: bytes) -> bytes:
     """JSON text of users' data without any known secret."""
-    for secret in _distinctive:
-        if secret in data:
-            data = data.replace(secret, MASK.encode())
-    return data
+    return dumps(_masked(loads(data))) if holds_secret(data) else data
 
 
 def scrubbed(value: Any) -> Any:
     """A JSON-like value without any known secret."""
     return loads(scrub_json(dumps(value)))
+
+
+def _masked(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_masked(key): _masked(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_masked, value))
+    if not holds_secret(dumps(value)):
+        return value
+    text = str(value)  # a number that is a secret becomes the mask, which is text
+    for secret in _distinctive:
+        text = text.replace(loads(b'"%s"' % secret), MASK)
+    return text

@@ -29,6 +29,14 @@ class Target:
     depends_on: tuple[str, ...] = ()
     concurrency: int | None = None
     rpm: float | None = None
+    env: Mapping[str, str | None] = field(default_factory=dict)
+    """Variables that are set, or with None unset, while the app is imported and run."""
+    models: tuple[Any, ...] = ()
+    """The `Model` that a prompt is sent to."""
+
+    @property
+    def runs_user_code(self) -> bool:
+        return self.kind == "run_fn"
 
     @classmethod
     def of(cls, fn: Callable[..., Any], params: Mapping[str, Any], **options: Any) -> "Target":

@@ -11,6 +11,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from evalpipe.core.call import Call
 from evalpipe.core.secrets import scrub
@@ -103,6 +104,34 @@ class Bridge:
         twin.end()
         if is_root:
             self.calls.pop(twin.get_span_context().trace_id, None)
+
+    def place(self, span: Span) -> None:
+        """Put a span that has no twin under the SDK's current one."""
+        if (ids := trace.get_current_span().get_span_context()).is_valid:
+            span["trace_id"], span["parent_id"] = f"{ids.trace_id:032x}", f"{ids.span_id:016x}"
+
+    def export(self, span: Span) -> None:
+        """Send a finished span that has no twin."""
+
+        def ids(span_id: str) -> trace.SpanContext:
+            sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
+            return trace.SpanContext(int(span["trace_id"], 16), int(span_id, 16), False, sampled)
+
+        if not self.exporter or not span["trace_id"]:
+            return
+        code = trace.StatusCode.ERROR if span["error"] else trace.StatusCode.UNSET
+        finished = ReadableSpan(
+            span["name"],
+            ids(span["span_id"]),
+            ids(span["parent_id"]) if span["parent_id"] else None,
+            self.provider.resource,
+            {key: _attribute(value) for key, value in span["attributes"].items()},
+            status=trace.Status(code, span["error"]),
+            start_time=span["start"],
+            end_time=span["end"],
+            instrumentation_scope=InstrumentationScope(SCOPE),
+        )
+        self.exporter.on_end(finished)
 
     def flush(self) -> None:
         if self.exporter:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from evalpipe.core import arrow
 from evalpipe.core.errors import UsageError
-from evalpipe.core.secrets import scrub_json
+from evalpipe.core.secrets import holds_secret, scrub_json
 from evalpipe.core.table import Batch, Table, rows_per_batch
 from evalpipe.core.values import dumps, loads
 
@@ -64,7 +64,7 @@ def _array(cells: list[Any], kind: type) -> Any:
 
 def without_secrets(table: Table) -> Table:
     """The table, or a masked copy if a known secret is in it."""
-    if not table.holds(lambda data: scrub_json(data) != data):
+    if not table.holds(holds_secret):
         return table
     return Table(loads(scrub_json(dumps(batch))) for batch in table.batches())
 

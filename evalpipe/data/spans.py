@@ -8,6 +8,9 @@ from typing import Any, TypedDict
 from evalpipe.core.values import as_text, unpacked
 
 KIND = "openinference.span.kind"
+METERED = "evalpipe.counted"
+"""Marks the span of a request that evalpipe saw, and whose tokens it has therefore counted."""
+
 _OPERATIONS = {
     "chat": "llm",
     "text_completion": "llm",
@@ -89,6 +92,29 @@ def billed(spans: list[Span]) -> list[Span]:
     counting = [span for span in spans if any(tokens_of(span))]
     wrappers = {above["span_id"] for span in counting for above in ancestors(span, by_id)}
     return [span for span in counting if span["span_id"] not in wrappers]
+
+
+def reconciled(spans: list[Span]) -> tuple[list[Span], list[Span]]:
+    """A call's spans with each request once, and those of the app's whose tokens are yet to count.
+
+    An app's span is of a request that evalpipe saw if it was open when that request began, or
+    reports the same tokens. The app's span is the one that stays.
+    """
+    metered = [span for span in spans if METERED in span["attributes"]]
+    if len(metered) == len(spans):
+        return spans, []
+    repeated, uncounted = set(), []
+    for span in billed([span for span in spans if METERED not in span["attributes"]]):
+        during = [own for own in metered if span["start"] <= own["start"] <= span["end"]]
+        alike = [own for own in during or metered if tokens_of(own) == tokens_of(span)]
+        if twin := next((own for own in alike if own["span_id"] not in repeated), None):
+            repeated.add(twin["span_id"])
+            if input_of(span) is None:
+                messages = {k: v for k, v in twin["attributes"].items() if "_messages." in k}
+                span["attributes"] |= messages
+        elif not during:
+            uncounted.append(span)
+    return [span for span in spans if span["span_id"] not in repeated], uncounted
 
 
 def ancestors(span: Span, by_id: Mapping[str, Span]) -> Iterator[Span]:

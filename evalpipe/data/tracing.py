@@ -11,13 +11,10 @@ from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any, Self
 
-from evalpipe.core.call import CALL, Call, Usage
+from evalpipe.core.call import Call, current_call
 from evalpipe.core.secrets import scrub
-from evalpipe.core.values import as_text, dumps, plain
-from evalpipe.data.spans import KIND, Span, document
-
-OWN_USAGE = "evalpipe.counted"
-"""Marks a model span whose tokens the client has counted, and so those of all spans inside it."""
+from evalpipe.core.values import dumps, plain
+from evalpipe.data.spans import KIND, METERED, Span, document
 
 _PARENT: ContextVar[str | None] = ContextVar("evalpipe_span", default=None)
 _IDS = random.Random()  # not the global generator, which apps seed
@@ -32,19 +29,31 @@ def is_exporting() -> bool:
     return any(map(os.environ.get, names)) and os.environ.get("OTEL_TRACES_EXPORTER") != "none"
 
 
-def prepare(names: Iterable[str]) -> None:
-    """Before a run: load the SDK if it has a part to play. `names` are those in the app's code."""
+def prepare(functions: Iterable[Any]) -> None:
+    """Before a run: load the SDK if it has a part to play. `functions` are the user's."""
     global _bridge
-    named = set(names)
-    in_use = "opentelemetry.trace" in sys.modules or bool(
-        named & {"opentelemetry", "openinference"}
-    )
+    named = _names_in(functions)
+    imports_it = any(name.startswith(("opentelemetry", "openinference")) for name in named)
+    in_use = "opentelemetry.trace" in sys.modules or imports_it
     if in_use or is_exporting():
         from evalpipe.data.otel import Bridge
 
         if _bridge is None or bool(_bridge.exporter) != is_exporting():
             _bridge = Bridge(is_exporting())
         _bridge.listen(take_global=in_use and "set_tracer_provider" not in named)
+
+
+def _names_in(functions: Iterable[Any]) -> set[str]:
+    """The names in these functions, and in the functions that they name."""
+    names: set[str] = set()
+    waiting = list(functions)
+    while waiting:
+        fn = inspect.unwrap(waiting.pop())
+        if inspect.isfunction(fn):
+            new = set(fn.__code__.co_names) - names
+            names |= new
+            waiting += filter(inspect.isfunction, map(fn.__globals__.get, new))
+    return names
 
 
 def flush() -> None:
@@ -101,7 +110,7 @@ class span:
             self.attributes[f"{side}.mime_type"] = "application/json"
 
     def __enter__(self) -> Self:
-        call = self.call = self.call or CALL.get()
+        call = self.call = self.call or current_call()
         self._record: Span = {
             "trace_id": (call and call.trace_id) or "",
             "span_id": f"{_IDS.getrandbits(64):016x}",
@@ -153,7 +162,7 @@ class span:
 
 def link(trace_id: str | int) -> None:
     """Inside a target: store this id with the row, for an app that keeps its traces elsewhere."""
-    if call := CALL.get():
+    if call := current_call():
         call.linked_trace = f"{trace_id:032x}" if isinstance(trace_id, int) else trace_id
 
 
@@ -169,31 +178,40 @@ def root_span(call: Call, arguments: dict[str, Any]) -> AbstractContextManager[A
     return root
 
 
-class ModelSpan(span):
-    """A call through evalpipe's own client."""
-
-    def set_reply(self, choices: list[Any] | None, usage: Usage) -> None:
-        if choices:
-            self._set_messages("output", [choices[0].get("message") or {}])
-        self.attributes["llm.token_count.prompt"] = usage.input_tokens
-        self.attributes["llm.token_count.completion"] = usage.output_tokens
-
-    def _set_messages(self, side: str, messages: list[dict[str, Any]]) -> None:
-        for number, message in enumerate(messages):
-            for key in ("role", "content"):
-                name = f"llm.{side}_messages.{number}.message.{key}"
-                self.attributes[name] = as_text(message.get(key))
-
-
-def model_span(call: Call, model: str, request: dict[str, Any]) -> AbstractContextManager[Any]:
-    """A ModelSpan, or None where nobody would read it."""
+def record_request(
+    call: Call,
+    model: str,
+    kind: str,
+    began: int,
+    attributes: Callable[[], dict[str, Any]],
+    error: str | None,
+) -> None:
+    """Add a finished model request to the call's trace. `began` is in nanoseconds since 1970."""
     if not call.trace_id and not (_bridge and _bridge.exporter):
-        return nullcontext()
-    step = ModelSpan(model, "llm" if "messages" in request else "embedding")
-    step.call = call
-    step.attributes |= {"llm.model_name": model, OWN_USAGE: True}
-    step._set_messages("input", request.get("messages", []))
-    return step
+        return
+    record: Span = {
+        "trace_id": call.trace_id or "",
+        "span_id": f"{_IDS.getrandbits(64):016x}",
+        "parent_id": _PARENT.get(),
+        "name": model,
+        "kind": kind,
+        "start": began,
+        "end": time.time_ns(),
+        "error": error and scrub(error),
+        "attributes": {KIND: kind.upper(), "llm.model_name": model, METERED: True} | attributes(),
+    }
+    if _bridge:
+        _bridge.place(record)
+    if call.row is not None:
+        call.spans.append(record)
+
+
+def export_requests(spans: list[Span]) -> None:
+    """Send a call's model requests to the collector, once it is known which the app has traced."""
+    if _bridge and _bridge.exporter:
+        for record in spans:
+            if METERED in record["attributes"]:
+                _bridge.export(record)
 
 
 def _plain(value: Any) -> Any:

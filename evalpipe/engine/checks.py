@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from evalpipe.cache.fingerprint import Fingerprint
 from evalpipe.core.errors import UsageError, at, suggest
 from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.fields import Field
@@ -13,9 +12,10 @@ from evalpipe.core.score import metric_name
 from evalpipe.engine.lines import Lines
 from evalpipe.engine.pipeline import Pipeline
 from evalpipe.llm.model import Model
-from evalpipe.llm.session import JUDGE, Session
+from evalpipe.llm.session import JUDGE
 from evalpipe.results.baseline import Baseline
 from evalpipe.results.gates import Gate
+from evalpipe.results.metric import can_compare
 from evalpipe.results.pairing import Pairs
 
 
@@ -34,17 +34,17 @@ def check_refresh(refresh: bool | Sequence[str], stages: Sequence[str]) -> None:
             raise UsageError(f'There is no stage "{name}" to refresh.{suggest(name, stages)}')
 
 
-def check_models(stage: str, mark: Fingerprint, pipeline: Pipeline, session: Session) -> None:
-    """Each model that the stage holds, or names where it makes models, must be fit to call."""
-    reach = mark.reach
-    named = reach.texts & {*session.models, pipeline.model} if "Model" in reach.names else set()
-    made = [Model(name) for name in named if name and (name in session.models or "/" in name)]
-    for model in (*reach.models, *made):
+def check_models(stage: str, models: Sequence[Model], pipeline: Pipeline) -> None:
+    """Each of a stage's models must be fit to call.
+
+    Their clients are made here, so that `target.env` has no say in where a judge's requests go.
+    """
+    for model in models:
         own = ("target",) if stage == "target" else ("evaluators", stage, "params", "model")
         keys = {pipeline.model: ("model",), JUDGE: ("judge",)}
         subject = "the target" if stage == "target" else f'evaluator "{stage}"'
         with at(*keys.get(model.name, own), subject=subject):
-            session.check_model(model.settings(session))
+            model.client(pipeline.session)
 
 
 def check_frame_function(fields: Sequence[Field], params: Mapping[str, Any]) -> None:
@@ -114,7 +114,11 @@ def check_gates(
 
 
 def check_baseline(
-    pipeline: Pipeline, lines: Lines, owners: Mapping[str, str], identities: Mapping[str, str]
+    pipeline: Pipeline,
+    lines: Lines,
+    owners: Mapping[str, str],
+    identities: Mapping[str, str],
+    notes: list[str],
 ) -> Baseline | None:
     """The baseline, if a gate needs one, once it is known to be comparable."""
     gates = {name: gate for name, gate in pipeline.gates.items() if gate.max_drop is not None}
@@ -136,7 +140,13 @@ def check_baseline(
         for name, gate in gates.items():
             if name not in baseline.metrics:
                 raise UsageError(f'The baseline has no metric "{name}". To renew it, {renew}')
-            if baseline.metrics[name].definition.identity != identities[owners[name]]:
+            stored, identity = baseline.metrics[name].definition.identity, identities[owners[name]]
+            if identity and not can_compare(stored, identity):
+                notes.append(
+                    f"an earlier release wrote the baseline, so an edit to the evaluator of "
+                    f'"{name}" can\'t be checked. The gate still holds. To renew it, {renew}'
+                )
+            elif identity and stored != identity:
                 raise UsageError(
                     f'The evaluator of "{name}" differs from the baseline\'s in its settings, '
                     f"prompt or code, so their scores don't compare. To renew it, {renew}"

@@ -1,39 +1,56 @@
 """One plan being carried out, from its first line to its record."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
+from evalpipe.cache.history import History, LastRun
 from evalpipe.cache.reads import Reads
-from evalpipe.cache.store import Cache
 from evalpipe.core.call import Usage
 from evalpipe.core.score import listed, metric_name
+from evalpipe.core.secrets import scrubbed
+from evalpipe.core.values import digest
+from evalpipe.engine import notes as advice
+from evalpipe.engine.command import Command
+from evalpipe.engine.environment import variables
 from evalpipe.engine.lanes import Deliver, Lane
-from evalpipe.engine.pipeline import Options
 from evalpipe.engine.planner import Plan, Stage
 from evalpipe.engine.scheduler import Chunk, Scheduler
+from evalpipe.engine.spot_check import SpotCheck
 from evalpipe.engine.staffing import Staff, job_of
 from evalpipe.engine.station import Station, Tally
 from evalpipe.engine.whole import score_whole
+from evalpipe.llm.ledger import UNATTRIBUTED
 from evalpipe.results.metric import Metric
 from evalpipe.results.record import Record, Scored
 from evalpipe.results.scoring import metrics_of
 
 
-def stations_of(plan: Plan, cache: Cache | None) -> list[Station]:
+def stations_of(plan: Plan, command: Command) -> list[Station]:
     """A station for each stage that calls a function."""
+    return [_station(stage, plan, command) for stage in plan.stages if stage.work]
 
-    def station(stage: Stage) -> Station:
-        shelf = None
-        if cache and stage.fingerprint:
-            label = f"{plan.pipeline.name}: {stage.name}"
-            shelf = cache.shelf(label, stage.fingerprint, plan.session, stage.fresh)
-        job = job_of(stage, plan, Reads() if shelf is None else shelf.reads)
-        return Station(stage, job, shelf, Tally(len(plan.lines)))
 
-    return [station(stage) for stage in plan.stages if stage.work]
+def _station(stage: Stage, plan: Plan, command: Command) -> Station:
+    shelf = reads = spot_check = None
+    if command.cache and stage.reuse and stage.reuse.is_cached:
+        if stage.work.runs_user_code:
+            reads, spot_check = command.reads_of(stage.name), SpotCheck()
+        fingerprint = stage.reuse.fingerprint
+        shelf = command.cache.stage(
+            label_of(stage, plan), fingerprint, reads or Reads(), stage.fresh
+        )
+        for model in stage.models:
+            command.cache.replies.keep_alive(model.client(plan.session).endpoint.group)
+    tally = Tally(len(plan.lines), plan.session.ledger.accounts[stage.name])
+    return Station(stage, job_of(stage, plan, reads), shelf, tally, spot_check)
+
+
+def label_of(stage: Stage, plan: Plan) -> str:
+    return f"{plan.pipeline.name}: {stage.name}"
 
 
 def is_streamed(station: Station) -> bool:
@@ -41,24 +58,30 @@ def is_streamed(station: Station) -> bool:
 
 
 class Execution:
-    def __init__(self, plan: Plan, cache: Cache | None, staff: Staff, options: Options) -> None:
-        self.plan, self.staff, self.options = plan, staff, options
-        self.stations = stations_of(plan, cache)
+    def __init__(self, plan: Plan, command: Command, staff: Staff) -> None:
+        options = command.options
+        self.plan, self.staff, self.options, self.command = plan, staff, options, command
+        with variables(plan.env):
+            self.stations = stations_of(plan, command)
         self.shelves = [station.shelf for station in self.stations if station.shelf is not None]
         streamed = list(filter(is_streamed, self.stations))
         self.scheduler = Scheduler(plan, streamed, self._hire, options.on_result and self._announce)
         self.seconds = 0.0
+        self.cpu_seconds = 0.0
 
     def advance(self, rows: int) -> None:
         """Run and score the first `rows` rows."""
         began, lines = time.perf_counter(), self.plan.lines
-        for shelf in self.shelves:
-            shelf.open()
-        try:
-            self.staff.caller.wait(self.scheduler.advance(min(rows * lines.trials, len(lines))))
-        finally:
-            self.scheduler.close()
+        cpu_before = time.process_time()
+        with variables(self.plan.env), self.command.running(self.plan.session):
+            for shelf in self.shelves:
+                shelf.open()
+            try:
+                self.staff.caller.wait(self.scheduler.advance(min(rows * lines.trials, len(lines))))
+            finally:
+                self.scheduler.close()
         self.seconds += time.perf_counter() - began
+        self.cpu_seconds += time.process_time() - cpu_before
 
     def metrics(self) -> dict[str, Metric]:
         """The metrics of the rows so far."""
@@ -73,7 +96,8 @@ class Execution:
         for station in self.stations[bool(plan.target) :]:
             scored.append(self._scored(station))
             if not is_streamed(station):
-                score_whole(station, plan, rows, scored[-1])
+                with variables(plan.env), self.command.running(plan.session):
+                    score_whole(station, plan, rows, scored[-1])
         self.seconds += time.perf_counter() - began
         rows.columns.sort(key=plan.columns.index)
         return Record(
@@ -95,35 +119,65 @@ class Execution:
 
     def _scored(self, station: Station) -> Scored:
         stage = station.stage
-        judges = [model.name for model in stage.fingerprint.models] if stage.fingerprint else []
+        judges = [model.settings(self.plan.session).name for model in stage.models]
         return Scored(stage.work, stage.identity, judges, station.lines)
 
     def _facts(self) -> dict[str, Any]:
-        stages, notes, spent, usage = {}, list(self.plan.notes), Usage(), Usage()
+        plan, ledger, cache = self.plan, self.plan.session.ledger, self.command.cache
+        stages, notes, spent, usage = {}, list(plan.notes), Usage(), Usage()
         for station in self.stations:
-            name, tally, shelf = station.stage.name, station.tally, station.shelf
-            stages[name] = tally.facts()
-            spent.add(tally.spent)
-            usage.add(tally.usage)
-            if shelf is None:
-                continue
-            shelf.close()
-            shelf.typical = tally.typical()
-            notes += [f"skipped the damaged cache file {path}" for path in sorted(shelf.damaged)]
-            if cause := shelf.live:
-                stages[name]["live"] = cause
-                notes.append(live_note(station.stage, cause))
+            stage = station.stage
+            stages[stage.name] = station.tally.facts()
+            usage.add(station.tally.whole_usage())
+            if station.shelf is not None:
+                station.shelf.close()
+                if stage.fingerprint and stage.fingerprint.live:
+                    stages[stage.name]["live"] = stage.fingerprint.live
+            notes += advice.of_stage(station, plan)
+            if cache and stage.fingerprint:
+                notes += self._remember(station, cache.history)
+        requests = Counter({"sent": 0, "replayed": 0})
+        for name, account in ledger.accounts.items():
+            spent.add(account.spent)
+            if name in stages:
+                requests.update(stages[name]["requests"])
+            else:
+                requests.update(sent=account.sent, replayed=account.replayed)
+                usage.add(account.outside_rows)
+        notes += advice.of_unattributed(ledger.accounts[UNATTRIBUTED], plan.session)
+        if plan.target:
+            notes += advice.of_n_jobs(self.stations[0], plan, self.seconds, self.cpu_seconds)
+        notes += ledger.notes
+        notes += [
+            f"skipped the damaged cache file {p}" for p in sorted(cache.damaged if cache else ())
+        ]
         return {
             "overrides": self.plan.pipeline.overrides,
             "stages": stages,
+            "requests": dict(requests),
             "cost": usage.cost,
             "spent": spent.cost,
             "tokens": usage.tokens,
             "seconds": round(self.seconds, 3),
             "created": datetime.now(UTC).isoformat(timespec="microseconds"),
             "dataset": self.plan.pipeline.dataset.source,
-            "notes": notes,
+            "notes": list(dict.fromkeys(notes)),
         }
+
+    def _remember(self, station: Station, history: History) -> list[str]:
+        """Record the stage for the next plan, and say if it paid again though nothing changed."""
+        stage, tally, fingerprint = station.stage, station.tally, station.stage.fingerprint
+        assert fingerprint
+        label = label_of(stage, self.plan)
+        last = history.read(label)
+        # An evaluator's rows hold the target's outputs, which may rightly differ.
+        state = digest([fingerprint.key, str(station.keys.checksum)])
+        is_settled = not (tally.errors or tally.fallbacks or self.plan.session.stopped)
+        typical = tally.typical() or last.typical
+        history.write(label, LastRun(fingerprint.outline(), typical, state if is_settled else None))
+        if stage.work.runs_user_code and last.settled == state and not stage.fresh:
+            return advice.of_varying_requests(station)
+        return []
 
     def _hire(self, station: Station, deliver: Deliver) -> Lane:
         return self.staff.lane(station.stage, self.plan, station.job, deliver)
@@ -138,13 +192,4 @@ class Execution:
                     name = metric_name(evaluator, mark)
                     for key in ("score", "label", "explanation", "error"):
                         line[f"{name}_{key}"] = mark.get(key)
-            self.staff.caller.post(partial(self.options.on_result, line))
-
-
-def live_note(stage: Stage, cause: str) -> str:
-    owner = "target" if stage.step == "run" else "evaluator"
-    owner = "model" if cause.startswith("the model") else owner
-    return (
-        f"{stage.name} is live, so it runs afresh each time: {cause}. "
-        f"To reuse it, give the {owner} a `version`."
-    )
+            self.staff.caller.post(partial(self.options.on_result, scrubbed(line)))

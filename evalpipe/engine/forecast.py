@@ -1,30 +1,39 @@
 """What a plan would reuse, compute and cost, without making a call. `evalpipe plan`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from evalpipe.cache.store import Cache
 from evalpipe.core.call import Usage
 from evalpipe.core.loop import ENGINE
 from evalpipe.core.values import as_text
-from evalpipe.engine.execution import is_streamed, live_note, stations_of
+from evalpipe.engine import notes as advice
+from evalpipe.engine.command import Command
+from evalpipe.engine.environment import variables
+from evalpipe.engine.execution import is_streamed, label_of, stations_of
 from evalpipe.engine.planner import Plan, Stage
+from evalpipe.engine.reuse import prompt_of
 from evalpipe.engine.scheduler import Scheduler
 from evalpipe.engine.station import Station
 
+_NEW_ROWS = "new or edited rows"
 _CHARACTERS_A_TOKEN = 4
 _REPLY_TOKENS = 100
 """A guess at an output or a verdict, for a stage that has never run."""
 
 
-def forecast(plan: Plan, cache: Cache | None, earlier: dict[str, Any]) -> dict[str, Any]:
+def forecast(plan: Plan, command: Command, earlier: dict[str, Any]) -> dict[str, Any]:
     """The DAG, with each stage's counts, reason and estimate.
 
     `earlier` gathers the stages that a sweep's earlier runs will have computed by then.
     """
-    stations = {station.stage.name: station for station in stations_of(plan, cache)}
-    for station in stations.values():
-        if station.shelf is not None:
-            station.shelf.open()
+    plan = plan.replan() if plan.replan else plan
+    cache = command.cache
+    with variables(plan.env):
+        stations = {station.stage.name: station for station in stations_of(plan, command)}
+        for station in stations.values():
+            if station.shelf is not None:
+                station.shelf.open()
     scheduler = Scheduler(plan, list(filter(is_streamed, stations.values())), None)
     ENGINE.run(scheduler.advance(len(plan.lines)))
     unknown = stations["target"].tally.lacking if plan.target else 0
@@ -35,8 +44,7 @@ def forecast(plan: Plan, cache: Cache | None, earlier: dict[str, Any]) -> dict[s
             station = stations[stage.name]
             entry |= _work(station, plan, cache, unknown * (stage.step == "score"), earlier)
             total.add(Usage(entry["tokens"] or 0, 0, entry["cost"]))
-            if station.shelf is not None and (cause := station.shelf.live):
-                notes.append(live_note(stage, cause))
+            notes += advice.of_live_stage(station, plan)
         stages.append(entry | {"reads": _reads(stage)} if stage.work else entry)
     return {
         "name": plan.pipeline.name,
@@ -65,36 +73,69 @@ def _work(
         why = "quicker than the cache"
         return {"reusable": 0, "to_compute": tally.total, "why": why, "tokens": 0, "cost": 0.0}
     reusable, count = tally.reused, tally.lacking + unknown
-    why = cache.why(shelf) if cache and shelf is not None else "the cache is off"
+    why = _why(station, plan, cache) if cache else "the cache is off"
     upstream = plan.target and plan.target.fingerprint
     same = (id(plan.pipeline.dataset), plan.lines.trials, _reads(stage), upstream and upstream.key)
     if not is_streamed(station):
-        count, why = tally.total, "unless every row is unchanged"
-    elif count and cache and same in earlier.setdefault(stage.fingerprint.key, []):
+        count = tally.total
+        why = why if shelf is None else "unless every row is unchanged"
+    elif count and shelf is not None and same in earlier.setdefault(stage.fingerprint.key, []):
         reusable, count, why = reusable + count, 0, "shared with an earlier run of the sweep"
     elif not count:
         why = "nothing changed"
-    elif not tally.lacking and why == "new or edited rows":
+    elif not tally.lacking and why == _NEW_ROWS:
         why = "at most, where the output differs"
     earlier.setdefault(stage.fingerprint.key, []).append(same)
-    each = _typical(station, plan, cache.typical(shelf) if cache and shelf is not None else None)
+    each = _typical(
+        station, plan, cache.history.read(label_of(stage, plan)).typical if cache else None
+    )
     tokens = None if each is None and count else round(each.tokens * count) if each else 0
     cost = 0.0 if not count else None if each is None or each.cost is None else each.cost * count
-    return {"reusable": reusable, "to_compute": count, "why": why, "tokens": tokens, "cost": cost}
+    counts = {"reusable": reusable, "to_compute": count, "why": why}
+    return counts | {"tokens": tokens, "cost": cost, "at_most": stage.work.runs_user_code}
+
+
+def _why(station: Station, plan: Plan, cache: Cache) -> str:
+    """Why a stage lacks results."""
+    stage, shelf = station.stage, station.shelf
+    assert stage.fingerprint
+    if shelf is None and stage.work.runs_user_code:
+        replays = "are sent afresh" if stage.fresh else "are replayed where they are stored"
+        return f"a function runs every time, and its model requests {replays}"
+    if shelf is None:
+        return "its requests make the provider read something that may have changed"
+    if stage.fingerprint.live:
+        return f"live: {stage.fingerprint.live}"
+    if stage.fresh:
+        return "refreshed"
+    if shelf.size:
+        return _NEW_ROWS
+    last = cache.history.read(label_of(stage, plan))
+    changed = shelf.changed or (last.changes(stage.fingerprint) if last.parts else [])
+    return _changed(changed) if changed else "not run before"
+
+
+def _changed(names: Sequence[str]) -> str:
+    shown = [name.removeprefix("file:").replace("variable:", "$") for name in names]
+    shown = list(dict.fromkeys(name.replace(":", " ", 1) for name in shown))
+    shown = [name for name in shown if name != "the function"] or shown
+    more = f" and {len(shown) - 2} more" if len(shown) > 2 else ""
+    return f"{', '.join(shown[:2])}{more} changed"
 
 
 def _typical(station: Station, plan: Plan, last: Usage | None) -> Usage | None:
     """What one result will use: as last time, or from the length of its prompt. None if unknown."""
-    stage, mark = station.stage, station.stage.fingerprint
-    assert mark
-    if station.job.reads is not None or not mark.models:
-        return last or (None if mark.names_models or mark.live else Usage())
+    stage = station.stage
+    if stage.work.runs_user_code:
+        return last
+    if not stage.models:
+        return last or (None if stage.step == "run" else Usage())
     known = [
         n for n in stage.binding.sources if not (plan.target and stage.binding.reads_target(n))
     ]
     sample = stage.binding.only(known).arguments(next(plan.lines.batches(lambda: 200)))
     characters = sum(len(as_text(cell)) for cells in sample.raw.values() for cell in cells)
-    wording = max(map(len, mark.reach.texts), default=0)
+    wording = sum(map(len, prompt_of(stage.work)))
     read = (characters / sample.size + wording) / _CHARACTERS_A_TOKEN
     read += _REPLY_TOKENS * (len(stage.binding.sources) - len(known))
     wrote = last.output_tokens if last else _REPLY_TOKENS
@@ -102,4 +143,4 @@ def _typical(station: Station, plan: Plan, last: Usage | None) -> Usage | None:
         "prompt_tokens": last.input_tokens if last else round(read),
         "completion_tokens": wrote,
     }
-    return mark.models[0].usage(tokens)
+    return stage.models[0].settings(plan.session).usage(tokens)

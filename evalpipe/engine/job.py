@@ -11,15 +11,16 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from evalpipe.cache.reads import Reads
-from evalpipe.core.call import CALL, OPEN, Call, Usage
+from evalpipe.core.call import CALL, Call, Usage
 from evalpipe.core.columns import TARGET_COLUMNS
-from evalpipe.core.errors import RowError
+from evalpipe.core.errors import RowError, Stop
 from evalpipe.core.loop import USER, running_loop
 from evalpipe.core.paths import NoMatch
 from evalpipe.core.score import Marks, error_in, failure, to_marks
-from evalpipe.core.secrets import scrub_json
+from evalpipe.core.secrets import holds_secret, scrub_json
 from evalpipe.core.values import dumps
 from evalpipe.data import spans, tracing
+from evalpipe.llm.exchange import UNSEEN_CLIENT, Status, end_call, has_unanswered
 from evalpipe.llm.session import Session
 
 
@@ -36,10 +37,20 @@ class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
     started: float | None = None
     trace_id: str | None = None
     trace: Any = None
+    requests: int = 0
+    """The model requests that it took."""
+    all_replayed: bool = False
+    had_failed_request: bool = False
+    is_fallback: bool = False
+    """Whether the function caught a request's failure, and returned all the same."""
+    provider_seconds: float = 0.0
+    """How long the call waited for requests that were sent."""
 
     def columns(self, is_target: bool) -> tuple[tuple[str, Any], ...]:
         """What it adds to its line, in rows.parquet or beside the marks."""
-        tokens, cost = (self.usage.tokens, self.usage.cost) if self.usage else (None, None)
+        usage = self.usage
+        tokens = usage.tokens if usage and usage.has_all_tokens else None
+        cost = usage.cost if usage else None
         if not is_target:
             return ("duration", self.seconds), ("tokens", tokens), ("cost", cost)
         cells = (self.value, self.error, self.traceback, self.reasoning, self.started, self.seconds)
@@ -51,13 +62,23 @@ class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
 decode_outcome = msgspec.json.Decoder(Outcome).decode
 
 
+def storable(data: bytes) -> bytes | None:
+    """An Outcome's JSON for the cache, with its trace masked. None if its value holds a secret."""
+    if not holds_secret(data):
+        return data
+    return None if holds_secret(dumps(decode_outcome(data).value)) else scrub_json(data)
+
+
 class Task(NamedTuple):
     """One call. It serves `count` lines, which is more than one for a columnar function."""
 
     arguments: dict[str, Any]
     trial: int
     count: int  # type: ignore[assignment]
+    row: bytes
+    """The key of its line, or of the first of them."""
     ticket: Any = None
+    is_spot_check: bool = False
 
 
 Results = list[tuple[bytes, bool]]
@@ -76,15 +97,34 @@ class Job:
     positional: tuple[str, ...]
     gives: Literal["output", "marks", "column"]
     session: Session
+    runs_user_code: bool
     reads: Reads | None
-    has_paid: bool = field(default=False, init=False)
+    """Where the files that it opens are noted, if its results are cached."""
+    is_fresh: bool
+    code: str
+    _samples: set[bytes] = field(default_factory=set, init=False)
+
+    @property
+    def goes_on_after_stop(self) -> bool:
+        """Whether its rows are still worth starting, for the replies that are stored."""
+        return self.session.only_replays and self.session.replies is not None
 
     def call(self, task: Task) -> Call:
-        trace_id = tracing.new_trace_id() if self.gives == "output" else None
-        return Call(self.session, self.stage, task.trial, self.reads, trace_id=trace_id)
+        call = Call(self.session, self.stage, task.trial, task.row, self.reads, self.is_fresh)
+        call.code = self.code
+        call.is_spot_check = task.is_spot_check
+        if self.gives == "output":
+            call.trace_id = tracing.new_trace_id()
+        elif self.gives == "column":
+            # Which rows share a batch changes with the dataset, so samples belong to the stage.
+            call.row = b"any row"
+            if not task.is_spot_check:
+                call.samples = self._samples
+        return call
 
     def run(self, task: Task, call: Call) -> Results:
-        token, began = _enter(call), time.perf_counter()
+        began = self._begin()
+        token = CALL.set(call)
         try:
             with tracing.root_span(call, task.arguments) as root:
                 returned = self._invoke(task)
@@ -98,27 +138,31 @@ class Job:
             values = error
         finally:
             CALL.reset(token)
-            OPEN.pop(id(call), None)
-        return self.results(values, task, call, time.perf_counter() - began)
+        if _starts_over(call):
+            return self.run(task, call)
+        return self._end(values, task, call, began)
 
     async def arun(self, task: Task, call: Call) -> Results:
-        token, began = _enter(call), time.perf_counter()
+        began = self._begin()
+        token = CALL.set(call)
         try:
             with tracing.root_span(call, task.arguments) as root:
                 values = self._read(await self._invoke(task), task, root)
         except BaseException as error:
             worker = asyncio.current_task()
             if worker and worker.cancelling():
+                end_call(call, is_error=False)
                 raise
             values = error
         finally:
             CALL.reset(token)
-            OPEN.pop(id(call), None)
-        return self.results(values, task, call, time.perf_counter() - began)
+        if _starts_over(call):
+            return await self.arun(task, call)
+        return self._end(values, task, call, began)
 
     def results(self, values: Any, task: Task, call: Call, seconds: float | None = None) -> Results:
         """Outcomes of a value for each line, or of the exception that came instead."""
-        seconds = seconds and round(max(seconds - call.waited, 0) / task.count, 6)
+        call.is_stopped = call.is_stopped or isinstance(values, Stop)
         try:
             if self.gives == "output":
                 return [self._output(values, call, seconds)]
@@ -127,15 +171,56 @@ class Job:
             call.spans = []
             return self.results(RowError(f"its result can't be stored: {error}"), task, call)
 
+    def _begin(self) -> tuple[float, int]:
+        return time.perf_counter(), len(self.session.failures_outside_rows)
+
+    def _end(self, values: Any, task: Task, call: Call, began: tuple[float, int]) -> Results:
+        seconds = time.perf_counter() - began[0]
+        meanwhile = self.session.failures_outside_rows[began[1] :] if self.runs_user_code else []
+        call.is_stopped = call.is_stopped or Status.REFUSED in meanwhile
+        if call.exchanges:
+            end_call(call, self._is_error(values))
+        call.has_ended = True
+        if call.is_stopped:  # whatever the function made of that is not its answer
+            values = Stop(self.session.stopped)
+        if call.spans or call.unseen_requests:
+            self._pay_for_unseen(call)
+        results = self.results(values, task, call, seconds)
+        return [(data, False) for data, _ in results] if meanwhile else results
+
+    def _is_error(self, values: Any) -> bool:
+        if isinstance(values, BaseException):
+            return True
+        return self.gives != "output" and any(map(error_in, values))
+
+    def _outcome(self, call: Call, seconds: float | None, count: int) -> tuple[Outcome, bool]:
+        """What the lines of a call have in common, and whether that lets them be cached."""
+        if seconds is not None:
+            seconds = round((max(seconds - call.waited, 0) + call.replayed_seconds) / count, 6)
+        outcome = Outcome(None, seconds, call.usage)
+        if not call.exchanges:
+            outcome.had_failed_request = call.is_stopped
+            return outcome, True
+        statuses = [exchange.status for exchange in call.exchanges]
+        outcome.requests = statuses.count(Status.ANSWERED) + statuses.count(Status.REPLAYED)
+        outcome.all_replayed = set(statuses) == {Status.REPLAYED}
+        outcome.had_failed_request = call.is_stopped or Status.FAILED in statuses
+        outcome.is_fallback = outcome.had_failed_request and has_unanswered(call)
+        outcome.provider_seconds = round(call.flight_clock, 6)
+        reads_remotely = any(exchange.request.reads_remotely for exchange in call.exchanges)
+        is_sound = not outcome.had_failed_request and (self.runs_user_code or not reads_remotely)
+        return outcome, is_sound
+
     def _marks(self, values: Any, task: Task, call: Call, seconds: float | None) -> Results:
         if isinstance(values, BaseException):
             values = [[failure(values)]] * task.count
-        self.has_paid = self.has_paid or call.usage is not None
+        outcome, is_sound = self._outcome(call, seconds, task.count)
         results = []
         for marks, usage in zip(values, _split(call.usage, task.count), strict=True):
-            data = dumps(Outcome(marks, seconds, usage))
-            sound = type(marks) is float or error_in(marks) is None
-            results.append((scrub_json(data), sound))
+            outcome.value, outcome.usage = marks, usage
+            is_scored = type(marks) is float or error_in(marks) is None
+            results.append((dumps(outcome), is_sound and is_scored))
+            outcome.requests = 0  # a batch's requests count with its first line
         return results
 
     def _invoke(self, task: Task) -> Any:
@@ -164,36 +249,48 @@ class Job:
         return values
 
     def _output(self, values: Any, call: Call, seconds: float | None) -> tuple[bytes, bool]:
-        trace = self._trace(call) if call.spans else None
-        self.has_paid = self.has_paid or call.usage is not None
-        outcome = Outcome(None, seconds, call.usage, reasoning=call.reasoning, trace=trace)
+        outcome, is_sound = self._outcome(call, seconds, 1)
+        outcome.reasoning = call.reasoning
+        if call.spans:
+            recorded = sorted(call.spans, key=lambda span: span["start"])
+            outcome.trace = {"spans": recorded, "documents": spans.retrieved(recorded)}
         if seconds is not None:
-            outcome.started = round(time.time() - seconds - call.waited, 6)
+            outcome.started = round(time.time() - seconds, 6)
             outcome.trace_id = call.linked_trace or call.trace_id
         if not isinstance(values, BaseException):
             outcome.value = values[0]
-            return scrub_json(dumps(outcome)), True
+            return dumps(outcome), is_sound
         mark = failure(values)
         outcome.error, outcome.traceback = mark["error"], mark.get("traceback")
         outcome.misfit = isinstance(values, NoMatch)
-        return scrub_json(dumps(outcome)), False
+        return dumps(outcome), False
 
-    def _trace(self, call: Call) -> dict[str, Any]:
-        """The call's spans. Tokens that the app's own spans report count as its usage."""
-        recorded = sorted(call.spans, key=lambda span: span["start"])
-        by_id = {span["span_id"]: span for span in recorded}
-        for span in spans.billed(recorded):
-            above = (span, *spans.ancestors(span, by_id))
-            if not any(tracing.OWN_USAGE in each["attributes"] for each in above):
-                model, (read, wrote) = spans.model_of(span) or "", spans.tokens_of(span)
-                call.add_usage(self.session.pay_for(model, read, wrote))
-        return {"spans": recorded, "documents": spans.retrieved(recorded)}
+    def _pay_for_unseen(self, call: Call) -> None:
+        """Count the tokens that the app's spans report of requests that evalpipe did not handle."""
+        call.spans, uncounted = spans.reconciled(call.spans)
+        tracing.export_requests(call.spans)
+        for span in uncounted:
+            model = spans.model_of(span)
+            usage = self.session.reported_usage(model, *spans.tokens_of(span))
+            why = (
+                f"{model} has no known price" if model else "a span has tokens and no model's name"
+            )
+            self.session.pay_for_unseen(call, usage, why)
+        if call.unseen_requests > len(uncounted):
+            self.session.pay_for_unseen(call, Usage.unknown(), UNSEEN_CLIENT)
 
 
-def _enter(call: Call) -> Any:
-    if call.reads is not None:
-        OPEN[id(call)] = call
-    return CALL.set(call)
+def _starts_over(call: Call) -> bool:
+    """If the provider no longer knows the id in a replayed reply, reset the call to go again."""
+    if call.is_fresh or not any(exchange.names_expired_id for exchange in call.exchanges):
+        return False
+    end_call(call, is_error=False)
+    for exchange in call.exchanges:
+        call.samples.discard(exchange.key or b"")
+    call.is_fresh = True
+    call.exchanges, call.spans, call.usage = [], [], None
+    call.waited = call.replayed_seconds = 0.0
+    return True
 
 
 def column_marks(returned: Any, count: int) -> list[Marks]:
@@ -222,7 +319,8 @@ def _split(usage: Usage | None, count: int) -> list[Usage | None]:
         return [usage] * count
     read, wrote = usage.input_tokens, usage.output_tokens
     cost = usage.cost and usage.cost / count
-    return [Usage((read + n) // count, (wrote + n) // count, cost) for n in range(count)]
+    known = usage.has_all_tokens
+    return [Usage((read + n) // count, (wrote + n) // count, cost, known) for n in range(count)]
 
 
 def _wait(work: Any) -> Any:

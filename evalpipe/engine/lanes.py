@@ -50,13 +50,10 @@ class Lane:
         self.deliver(task, self.job.results(error, task, call or self.job.call(task)))
 
     def admits(self, task: Task) -> bool:
-        """Whether the task may start. If calls have been stopped, it is failed here."""
-        try:
-            self.job.session.check()
-            if self.job.has_paid:
-                self.job.session.check_budget()
-        except Stop as stop:
-            self.fail(task, stop)
+        """Whether the task may start. If the run has stopped, it is failed here."""
+        session = self.job.session
+        if session.stopped and not self.job.goes_on_after_stop:
+            self.fail(task, Stop(session.stopped))
             return False
         return not self.closed
 

@@ -11,8 +11,14 @@ from evalpipe.core.dataset import Dataset
 from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.settings import Strict
 from evalpipe.core.target import Target
-from evalpipe.llm.settings import ModelSettings
+from evalpipe.llm.session import Session
 from evalpipe.results.gates import Gate
+
+TARGET = "target"
+
+
+def unimported(frame: Any = None, **arguments: Any) -> None:
+    """Stands in a dry run for a function whose module can't be imported without a request."""
 
 
 class ExecutionSettings(Strict):
@@ -39,8 +45,8 @@ class Pipeline:
     dataset: Dataset
     target: Target | None
     evaluators: Sequence[Evaluator]
+    session: Session
     n_trials: int = 1
-    models: Mapping[str, ModelSettings] = field(default_factory=dict)
     model: str | None = None
     group_by: Sequence[str] = ()
     gates: Mapping[str, Gate] = field(default_factory=dict)
@@ -68,3 +74,8 @@ class Options:
     until_decided: bool = False
     progress: bool = False
     on_result: Callable[[dict[str, Any]], object] | None = None
+    dry_run: bool = False
+    """Whether the runs are only planned, so that no request may be sent."""
+
+    def refreshes(self, stage: str) -> bool:
+        return self.refresh if isinstance(self.refresh, bool) else stage in self.refresh

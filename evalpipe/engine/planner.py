@@ -1,14 +1,12 @@
 """Compiles a pipeline into its DAG of stages, making every check that needs no call."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from evalpipe.cache.fingerprint import Fingerprint, fingerprint, identity
-from evalpipe.cache.project import relative
-from evalpipe.cache.states import state_of
+from evalpipe.cache.fingerprint import Fingerprint
 from evalpipe.core.columns import TARGET_COLUMNS, usual_fields
 from evalpipe.core.errors import UsageError, at
 from evalpipe.core.evaluator import Evaluator
@@ -18,19 +16,22 @@ from evalpipe.core.paths import RowPath
 from evalpipe.core.target import Target
 from evalpipe.data.selection import column_named
 from evalpipe.engine import checks
+from evalpipe.engine.command import Command
+from evalpipe.engine.environment import variables
+from evalpipe.engine.identity import identity_of
 from evalpipe.engine.lines import Lines
-from evalpipe.engine.pipeline import Options, Pipeline
-from evalpipe.llm.session import Session, Shared
+from evalpipe.engine.pipeline import TARGET, Pipeline, unimported
+from evalpipe.engine.reuse import Reuse, named_models, reuse_of
+from evalpipe.llm.model import Model
+from evalpipe.llm.session import Session
 from evalpipe.results.aggregators import check_statistics
 from evalpipe.results.baseline import Baseline
 from evalpipe.results.summary import MOST_SLICES, slices_of
 
-TARGET = "target"
-
 
 @dataclass(frozen=True)
 class Stage:
-    """A node of the DAG. One that calls a function has a binding, and if cached a fingerprint."""
+    """A node of the DAG. One that calls a function has a binding, and unless cheap a `reuse`."""
 
     name: str
     step: Literal["load", "run", "score", "aggregate"]
@@ -38,10 +39,16 @@ class Stage:
     work: Any = None
     """The Target or the Evaluator."""
     binding: Any = None
-    fingerprint: Fingerprint | None = None
+    reuse: Reuse | None = None
+    models: tuple[Model, ...] = ()
+    """Those that it is known to call through evalpipe's own client."""
     identity: str = ""
     fresh: bool = False
     """Whether it is computed again even if nothing has changed."""
+
+    @property
+    def fingerprint(self) -> Fingerprint | None:
+        return self.reuse.fingerprint if self.reuse else None
 
     def located(self) -> AbstractContextManager[None]:
         """Places a UsageError at this stage in the spec."""
@@ -60,6 +67,12 @@ class Plan:
     group_by: list[str]
     baseline: Baseline | None
     notes: list[str] = field(default_factory=list)
+    replan: "Callable[[], Plan] | None" = None
+    """In a sweep over `target.env`: imports the app for this run, and plans it again."""
+
+    @property
+    def env(self) -> Mapping[str, str | None]:
+        return self.pipeline.target.env if self.pipeline.target else {}
 
     @cached_property
     def target(self) -> Stage | None:
@@ -81,12 +94,9 @@ def _located(evaluator: str | None) -> AbstractContextManager[None]:
     return at("evaluators", evaluator, subject=f'evaluator "{evaluator}"')
 
 
-def plan(pipeline: Pipeline, options: Options, shared: Shared) -> Plan:
+def plan(pipeline: Pipeline, command: Command) -> Plan:
     """Raises UsageError for anything that is wrong and can be known without a call."""
-    execution, target = pipeline.execution, pipeline.target
-    session = Session(
-        pipeline.models, execution.retries, execution.timeout, execution.max_cost, shared=shared
-    )
+    options, session, target = command.options, pipeline.session, pipeline.target
     lines = Lines.of(pipeline.dataset, pipeline.n_trials, target is not None)
     if options.until_decided:
         lines = lines.in_random_order(pipeline.dataset.seed)
@@ -95,7 +105,7 @@ def plan(pipeline: Pipeline, options: Options, shared: Shared) -> Plan:
     scorers = []
     for evaluator in pipeline.evaluators:
         with _located(evaluator.name):
-            scorers.append(_scorer(evaluator, pipeline, lines, columns, session, options))
+            scorers.append(_scorer(evaluator, pipeline, lines, columns, command))
     evaluators = [stage.work for stage in scorers]
     gated = checks.check_gates(pipeline.gates, evaluators, options.until_decided)
     stages = [Stage("load", "load", ())]
@@ -104,34 +114,29 @@ def plan(pipeline: Pipeline, options: Options, shared: Shared) -> Plan:
             s.name in gated.values() and _reads(s.binding, "target_latency") for s in scorers
         )
         with _located(None):
-            stages.append(_runner(target, pipeline, lines, session, options, timed))
+            stages.append(_runner(target, pipeline, lines, timed or options.refreshes(TARGET)))
     stages += [*scorers, Stage("aggregate", "aggregate", tuple(s.name for s in scorers))]
     for stage in stages:
-        if stage.fingerprint:
-            checks.check_models(stage.name, stage.fingerprint, pipeline, session)
+        checks.check_models(stage.name, stage.models, pipeline)
     checks.check_refresh(options.refresh, [s.name for s in stages if s.work])
     identities = {stage.name: stage.identity for stage in scorers}
-    baseline = checks.check_baseline(pipeline, lines, gated, identities)
     fields = usual_fields(columns)
     notes = [*pipeline.notes, *pipeline.dataset.notes, *_stand_ins(fields, stages)]
+    notes += [stage.reuse.note for stage in stages if stage.reuse and stage.reuse.note]
+    if target and target.kind == "http" and session.max_cost is not None:
+        notes.append("max_cost can't hold for the target: what a service spends is not seen")
+    baseline = checks.check_baseline(pipeline, lines, gated, identities, notes)
     groups = _groups(pipeline, lines)
     return Plan(pipeline, session, lines, columns, stages, fields, groups, baseline, notes)
 
 
-def _runner(
-    target: Target,
-    pipeline: Pipeline,
-    lines: Lines,
-    session: Session,
-    options: Options,
-    timed: bool,
-) -> Stage:
+def _runner(target: Target, pipeline: Pipeline, lines: Lines, fresh: bool) -> Stage:
     binding = target.binding(lines.columns)
     checks.check_fit(binding, lines, list(binding.sources))
-    live = "it is a service over HTTP" if target.kind == "http" else None
-    mark = _fingerprint(target, binding, pipeline, session, live)
-    fresh = timed or _is_refreshed(TARGET, options)
-    return Stage(TARGET, "run", ("load",), target, binding, mark, fresh=fresh)
+    reuse = reuse_of(target, binding, pipeline)
+    return Stage(
+        TARGET, "run", ("load",), target, binding, reuse, _models(target, pipeline), "", fresh
+    )
 
 
 def _scorer(
@@ -139,8 +144,7 @@ def _scorer(
     pipeline: Pipeline,
     lines: Lines,
     columns: list[str],
-    session: Session,
-    options: Options,
+    command: Command,
 ) -> Stage:
     check_statistics(evaluator, lines.trials)
     binding = evaluator.binding(columns)
@@ -157,44 +161,24 @@ def _scorer(
         evaluator = evaluator.suited_to(sample)
         binding = evaluator.binding(columns)
     checks.check_fit(binding, lines, known)
-    mark = None if evaluator.cheap else _fingerprint(evaluator, binding, pipeline, session)
-    signature = identity(dict(_definition(evaluator)), mark.models if mark else [])
+    name, session = evaluator.name, pipeline.session
+    # Reading the evaluator's code imports what it would import late.
+    importing = command.importing(session, name) if evaluator.runs_user_code else nullcontext()
+    with variables(pipeline.target.env if pipeline.target else {}), importing:
+        identity, held = identity_of(evaluator, session)
+    if evaluator.fn is unimported:
+        identity = ""
+    reuse = None if evaluator.cheap else reuse_of(evaluator, binding, pipeline)
+    models = tuple(dict.fromkeys([*held, *_models(evaluator, pipeline)]))
     after = (TARGET if pipeline.target else "load",)
-    fresh = _is_refreshed(evaluator.name, options)
-    return Stage(evaluator.name, "score", after, evaluator, binding, mark, signature, fresh)
+    fresh = command.options.refreshes(name)
+    return Stage(name, "score", after, evaluator, binding, reuse, models, identity, fresh)
 
 
-def _fingerprint(
-    work: Target | Evaluator,
-    binding: Binding,
-    pipeline: Pipeline,
-    session: Session,
-    live: str | None = None,
-) -> Fingerprint:
-    settings = {f"param {name}": value for name, value in work.params.items()}
-    settings["the inputs"] = [sorted(binding.sources), getattr(work, "scope", None)]
-    mark = fingerprint(work.fn, settings, session, work.version, work.depends_on, live)
-    for path in pipeline.files.get(getattr(work, "name", TARGET), ()):
-        mark.hints[f"file:{relative(path)}"] = state_of(f"file:{path}")
-    return mark
-
-
-def _definition(evaluator: Evaluator) -> Iterator[tuple[str, Any]]:
-    """What makes it the same evaluator in another run, on another machine or release."""
-    yield "inputs", sorted(evaluator.inputs.items())
-    yield "reduce", evaluator.reduce
-    if not evaluator.builtin:
-        yield "function", (evaluator.fn, sorted(evaluator.params.items()))
-        return
-    asker = getattr(evaluator.fn, "asker", None)
-    # A judge counts by its model's settings, and a recorded value is a result, not a setting.
-    settings = {k: v for k, v in evaluator.settings.items() if k not in ("model", "value")}
-    yield "built-in", (evaluator.builtin, sorted(settings.items()))
-    yield "prompt", asker and (asker.template.text, asker.function)
-
-
-def _is_refreshed(name: str, options: Options) -> bool:
-    return options.refresh if isinstance(options.refresh, bool) else name in options.refresh
+def _models(work: Target | Evaluator, pipeline: Pipeline) -> tuple[Model, ...]:
+    if not work.runs_user_code:
+        return work.models
+    return tuple(named_models(work, pipeline.session.models, pipeline.model))
 
 
 def _reads(binding: Binding, column: str) -> bool:

@@ -13,6 +13,7 @@ from evalpipe.core.errors import Stop, UsageError
 from evalpipe.core.secrets import scrub
 from evalpipe.engine import worker
 from evalpipe.engine.pipeline import ExecutionSettings
+from evalpipe.engine.proxies import DaskServer, Proxy, SocketServer
 
 _NO_WORKERS_SECONDS = 30
 
@@ -46,6 +47,10 @@ class Pool:
         """Raises WorkerDied or TimeoutError."""
         raise NotImplementedError
 
+    def proxy(self, target: Any) -> Proxy:
+        """What a worker can call the methods of `target` through."""
+        raise NotImplementedError
+
     def close(self) -> None:
         raise NotImplementedError
 
@@ -59,6 +64,10 @@ class LokyPool(Pool):
         super().__init__(size or joblib.cpu_count())
         self._executors: dict[int, Any] = {}
         self._closed = False
+        self._server = SocketServer()
+
+    def proxy(self, target: Any) -> Proxy:
+        return self._server.proxy(target)
 
     def call(self, place: int, timeout: float | None, fn: Callable[..., Any], *args: Any) -> Any:
         from joblib.externals import loky
@@ -81,6 +90,7 @@ class LokyPool(Pool):
         self._closed = True
         for place in list(self._executors):
             self._end(place)
+        self._server.close()
 
     def _end(self, place: int) -> None:
         if executor := self._executors.pop(place, None):
@@ -115,6 +125,11 @@ class DaskPool(Pool):
             message = scrub(f"There is no dask cluster with workers at {address}: {error}")
             raise UsageError(message, ("execution", "address")) from None
         super().__init__(size or sum(self._client.nthreads().values()))
+        self._server = DaskServer(self._client)
+        self._open.callback(self._server.close)
+
+    def proxy(self, target: Any) -> Proxy:
+        return self._server.proxy(target)
 
     def call(self, place: int, timeout: float | None, fn: Callable[..., Any], *args: Any) -> Any:
         began = manned = time.monotonic()

@@ -5,48 +5,64 @@ import queue
 import sys
 import time
 import uuid
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import cloudpickle
 
 from evalpipe.cache import project
-from evalpipe.cache.fingerprint import Fingerprint
+from evalpipe.cache.reads import Reads
 from evalpipe.core.errors import RowError, Stop, UsageError
+from evalpipe.core.secrets import is_secret
+from evalpipe.core.values import digest
 from evalpipe.engine import worker
 from evalpipe.engine.job import Job, Task
 from evalpipe.engine.lanes import ThreadLane
 from evalpipe.engine.pools import Pool, WorkerDied
 
 _BATCH_SECONDS, _BATCH_MOST = 0.1, 1024
+_SESSION_SETTINGS = ("models", "retries", "timeout", "max_cost")
 
 
-def pack(job: Job, mark: Fingerprint, command: str, share: int) -> worker.Shipment:
-    """The job with the project's code: the very source that was run here, or else by value."""
-    modules = [module for module in list(sys.modules.values()) if project.is_fresh(module)]
-    sources = {m.__name__: (m.__file__ or "", project.watched_source(m) or b"") for m in modules}
-    by_value = [m for m in mark.reach.modules.values() if m.__name__ not in (*sources, "__main__")]
-    sent = Job(
-        job.stage,
-        job.fn,
-        job.params,
-        job.positional,
-        job.gives,
-        job.session.for_worker(share),
-        None,
-    )
-    for module in by_value:
-        cloudpickle.register_pickle_by_value(module)
+def pack(job: Job, env: Mapping[str, str | None], command: str, pool: Pool) -> worker.Shipment:
+    """The job with the project's code: the very source that was run here."""
+    own = job.session
+    sources = {
+        module.__name__: (module.__file__ or "", project.source_of(module))
+        for module in project.loaded_modules()
+        if module.__name__ != "__main__"
+    }
+    # A function from a module that no run imported may hold state that its source does not give.
+    home = sys.modules.get(getattr(job.fn, "__module__", ""))
+    by_value = home is not None and home.__name__ in sources and not project.is_fresh(home)
+    if by_value:
+        cloudpickle.register_pickle_by_value(home)
     try:
-        pickled = cloudpickle.dumps(sent)
+        pickled = cloudpickle.dumps(replace(job, session=None, reads=job.reads and Reads()))  # type: ignore[arg-type]
     except Exception as error:
         message = f"can't be sent to other processes ({error}). Use the backend threading."
         raise UsageError(message) from None
     finally:
-        for module in by_value:
-            cloudpickle.unregister_pickle_by_value(module)
-    variables = {name[1:]: os.environ[name[1:]] for name in mark.parts if name.startswith("$")}
-    return worker.Shipment(command, pickled, sources, os.getcwd(), variables)  # noqa: PTH109
+        if by_value:
+            cloudpickle.unregister_pickle_by_value(home)
+    named = project.named_variables(
+        source.decode(errors="replace") for _, source in sources.values()
+    )
+    values = {name: os.environ[name] for name in named if not is_secret(name, os.environ[name])}
+    return worker.Shipment(
+        digest([command, env]),
+        job.stage,
+        pickled,
+        sources,
+        os.getcwd(),  # noqa: PTH109
+        {**values, **env},
+        {name: getattr(own, name) for name in _SESSION_SETTINGS} | {"share": pool.size},
+        pool.proxy(own.ledger),
+        own.replies and pool.proxy(own.replies),
+        job.is_fresh,
+    )
 
 
 class ProcessLane(ThreadLane):
@@ -69,7 +85,7 @@ class ProcessLane(ThreadLane):
             if batch := list(filter(self.admits, batch)):
                 seconds = self._send(batch) / len(batch)
                 fitting = int(min(_BATCH_SECONDS / max(seconds, 1e-6), count * 4, _BATCH_MOST))
-                count = 1 if self._pace or self.job.has_paid else max(1, fitting)
+                count = 1 if self._pace or self._has_paid() else max(1, fitting)
         self.tasks.put(None)
 
     def _send(self, batch: list[Task], is_retry: bool = False) -> float:
@@ -77,6 +93,7 @@ class ProcessLane(ThreadLane):
         try:
             report = self._call(batch, alone=is_retry)
         except (WorkerDied, TimeoutError) as error:
+            self.job.session.ledger.release_all()
             timed_out = isinstance(error, TimeoutError)
             if is_retry or (timed_out and len(batch) == 1):
                 fault = self.timed_out() if timed_out else RowError(f"its worker died: {error}")
@@ -108,12 +125,11 @@ class ProcessLane(ThreadLane):
         assert isinstance(report, worker.Report)
         return report
 
+    def _has_paid(self) -> bool:
+        return self.job.session.ledger.accounts[self.job.stage].spent.cost != 0
+
     def _account(self, report: worker.Report) -> None:
-        session = self.job.session
         if self.job.reads is not None:
             self.job.reads.merge(report.reads)
-        if report.paid_calls:
-            self.job.has_paid = True
-            session.pay(report.spent, calls=report.paid_calls)
         if report.stopped:
-            session.stop(report.stopped)
+            self.job.session.stop(report.stopped)

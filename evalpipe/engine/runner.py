@@ -1,18 +1,16 @@
 """Runs the plans of one command, in one process, so that they share limits and cached stages."""
 
-import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 
 import numpy as np
 
-from evalpipe.cache.store import Cache
 from evalpipe.core.errors import Stop, UsageError
 from evalpipe.data import tracing
 from evalpipe.engine.caller import Caller
+from evalpipe.engine.command import Command, watch_user_code
 from evalpipe.engine.execution import Execution
-from evalpipe.engine.pipeline import Options
 from evalpipe.engine.planner import Plan
 from evalpipe.engine.staffing import Staff
 from evalpipe.report import html
@@ -27,59 +25,64 @@ from evalpipe.results.sweep import Sweep
 _FIRST_ROUND = 20
 
 
-def open_cache(plans: Sequence[Plan], options: Options) -> Cache | None:
-    is_needed = any(stage.fingerprint for plan in plans for stage in plan.stages)
-    return Cache(options.outputs, options.resume) if options.cache and is_needed else None
-
-
-def execute(plans: list[Plan], options: Options, caller: Caller | None = None) -> Sweep:
-    """Whatever ends it, every result that was finished is in the cache afterwards."""
+def execute(plans: list[Plan], command: Command, caller: Caller | None = None) -> Sweep:
+    """Whatever ends it, every reply and result that came is in the cache afterwards."""
+    options, cache = command.options, command.cache
     if options.until_decided and len(plans) == 1 and not plans[0].pipeline.gates:
         raise UsageError("--until-decided needs something to decide: a gate, or a sweep.")
-    cache, staff = open_cache(plans, options), Staff(caller or Caller(), plans)
-    marks = [stage.fingerprint for plan in plans for stage in plan.stages if stage.fingerprint]
-    tracing.prepare(name for mark in marks for name in mark.reach.names)
+    if options.until_decided and plans[0].replan:
+        raise UsageError("--until-decided takes runs in turns, so it can't sweep `target.env`.")
+    staff = Staff(caller or Caller(), plans)
 
-    def disk_failed(error: OSError) -> None:
-        for plan in plans:
-            plan.session.stop(_unsaved(error, options))
+    def start(plan: Plan) -> Execution:
+        plan = plan.replan() if plan.replan else plan
+        functions = [
+            stage.work.fn for stage in plan.stages if stage.work and stage.work.runs_user_code
+        ]
+        if functions:
+            watch_user_code()
+        tracing.prepare(functions)
+        return Execution(plan, command, staff)
 
     def advance(execution: Execution, rows: int) -> None:
         label = store.label({"overrides": execution.plan.pipeline.overrides})
         progress.watch(label, {s.stage.name: s.tally for s in execution.stations})
         execution.advance(rows)
         if cache:
-            cache.flush(disk_failed)
+            cache.flush(command.disk_failed)
 
     sweep_id, runs = store.new_id() if len(plans) > 1 else None, []
-    executions = [Execution(plan, cache, staff, options) for plan in plans]
     with ExitStack() as stack:
         stack.callback(tracing.flush)
         stack.callback(staff.close)
         try:
             if options.save:
                 options.outputs.mkdir(parents=True, exist_ok=True)
-            if cache:
-                stack.enter_context(cache.saving(disk_failed))
+            if cache and any(stage.reuse for plan in plans for stage in plan.stages):
+                cache.begin()
         except OSError as error:
-            raise Stop(_unsaved(error, options)) from error
+            raise Stop(command.unsaved(error)) from error
         progress = stack.enter_context(Progress(options.progress))
         if options.until_decided:
+            executions = list(map(start, plans))
             _until_decided(executions, advance)
-        while executions:
-            execution = executions.pop(0)
-            if not options.until_decided:
+            runs = [_conclude(execution, sweep_id) for execution in executions]
+        else:
+            for execution in map(start, plans):
                 advance(execution, len(execution.plan.lines.numbers))
-            runs.append(_conclude(execution, options, sweep_id))
+                runs.append(_conclude(execution, sweep_id))
     if cache:
-        cache.finish(complete=all(run.is_complete for run in runs))
+        cache.flush(command.disk_failed)
+        has_fallbacks = any(s["fallbacks"] for run in runs for s in run.summary["stages"].values())
+        cache.finish(is_complete=all(run.is_complete for run in runs) and not has_fallbacks)
     sweep = Sweep(runs, compare_runs(runs, strict=False))
     if sweep_id and runs[0].path:
         sweep.report = html.write_report(sweep, runs[0].path.parent / f"sweep-{sweep_id}.html")
     return sweep
 
 
-def _conclude(execution: Execution, options: Options, sweep_id: str | None) -> Run:
+def _conclude(execution: Execution, sweep_id: str | None) -> Run:
+    options = execution.options
     record, run_id = execution.finish(), store.new_id()
     record.facts |= {"sweep": sweep_id} if sweep_id else {}
     if options.until_decided:
@@ -100,14 +103,9 @@ def _conclude(execution: Execution, options: Options, sweep_id: str | None) -> R
         if folder:
             shutil.rmtree(folder, ignore_errors=True)
         if isinstance(error, OSError):
-            raise Stop(_unsaved(error, options)) from error
+            raise Stop(execution.command.unsaved(error)) from error
         raise
     return run
-
-
-def _unsaved(error: OSError, options: Options) -> str:
-    cause = os.strerror(error.errno) if error.errno else error
-    return f"results can't be saved in {options.outputs}: {cause}"
 
 
 def _until_decided(executions: list[Execution], advance: Callable[[Execution, int], None]) -> None:

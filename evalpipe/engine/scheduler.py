@@ -17,6 +17,7 @@ from evalpipe.engine.job import Outcome, Results, Task, decode_outcome
 from evalpipe.engine.lanes import Deliver, Lane
 from evalpipe.engine.planner import Plan
 from evalpipe.engine.probe import Probe
+from evalpipe.engine.spot_check import Finding, Hit
 from evalpipe.engine.station import Station
 
 _CHUNK_LINES, _CHUNK_BYTES = 2048, 8 << 20
@@ -147,17 +148,48 @@ class Scheduler:
             # Outputs come in any order: of rows with the same one, the input tells which is which.
             arguments.raw[""] = [chunk.batch[self.plan.fields["input"]][index] for index in indices]
         hits, misses = station.look_up(arguments, places, trials)
-        outcomes = [(indices[place], outcome) for place, outcome in hits]
-        if outcomes:
+
+        def tasks_for(lines: list[tuple[int, bytes]]) -> list[Task]:
+            return station.tasks(arguments, trials, lines, lambda p, k: (chunk, indices[p], k))
+
+        if hits and self.hire and station.spot_check and not station.spot_check.is_done:
+            held = [Hit(tasks_for([(place, key)])[0], outcome) for place, key, outcome in hits]
+            self._open_tasks += len(held)
+            self._submit(station, station.spot_check.hold(held))
+        elif hits:
+            outcomes = [(indices[place], outcome) for place, _, outcome in hits]
             self._settle(station, chunk, outcomes, reused=True)
         if not self.hire:
             self._refuse(
                 station, chunk, [(indices[p], {"error": NOT_RUN}) for p, _ in misses], True
             )
         elif misses:
-            tasks = station.tasks(arguments, trials, misses, lambda p, k: (chunk, indices[p], k))
+            tasks = tasks_for(misses)
             self._open_tasks += len(tasks)
-            self._submit(station, self.probe.release(tasks) if station is self.target else tasks)
+            self._start(station, tasks)
+
+    def _start(self, station: Station, tasks: list[Task]) -> None:
+        self._submit(station, self.probe.release(tasks) if station is self.target else tasks)
+
+    def _checked(self, station: Station, task: Task, fresh: Outcome) -> None:
+        """A cached row has been run again. Once no check is running, the held hits go on."""
+        check = station.spot_check
+        assert check and station.shelf
+        was_stale = check.finding is Finding.STALE
+        self._submit(station, check.compare(task, fresh))
+        if check.finding is Finding.STALE and not was_stale:
+            station.shelf.discard()
+        hits = check.release()
+        if check.finding is Finding.STALE:
+            self._start(station, [hit.task for hit in hits])
+            return
+        self._open_tasks -= len(hits)
+        by_chunk: dict[Chunk, list[tuple[int, Outcome]]] = defaultdict(list)
+        for hit in hits:
+            ((chunk, index, _),) = hit.task.ticket
+            by_chunk[chunk].append((index, hit.cached))
+        for chunk, outcomes in by_chunk.items():
+            self._settle(station, chunk, outcomes, reused=True)
 
     def _part(self, chunk: Chunk, indices: Sequence[int], names: list[str] | None) -> Batch:
         names = self.plan.columns if names is None else ["trial", *names]
@@ -171,10 +203,10 @@ class Scheduler:
 
     def _deliver(self, station: Station, task: Task, results: Results) -> None:
         """Called by workers. A result is kept at once, whatever becomes of the loop."""
-        if station.shelf is not None:
+        if station.shelf is not None and not task.is_spot_check:
             for (_, _, key), (data, is_sound) in zip(task.ticket, results, strict=True):
                 if is_sound:
-                    station.shelf.put(key, data)
+                    station.keep(key, data)
         self._inbox.append((station, task, results))
         if not self._is_roused:
             self._is_roused = True
@@ -186,6 +218,9 @@ class Scheduler:
         groups: dict[tuple[int, Chunk], list[tuple[int, Outcome]]] = defaultdict(list)
         for _ in range(len(self._inbox)):
             station, task, results = self._inbox.popleft()
+            if task.is_spot_check:
+                self._checked(station, task, decode_outcome(results[0][0]))
+                continue
             self._open_tasks -= 1
             for (chunk, index, _), (data, _) in zip(task.ticket, results, strict=True):
                 groups[id(station), chunk].append((index, outcome := decode_outcome(data)))
@@ -219,7 +254,7 @@ class Scheduler:
         is_target = station is self.target
         columns = chunk.batch if is_target else chunk.results[station.stage.name]
         for index, outcome in outcomes:
-            station.tally.count(outcome, reused, is_target)
+            station.count(outcome, reused)
             for name, value in outcome.columns(is_target):
                 chunk.put(columns, name, index, value)
         indices = [index for index, _ in outcomes]

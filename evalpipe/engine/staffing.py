@@ -20,14 +20,20 @@ _SPARE = 8
 """Calls beyond a model's window that are made ready, so that no place in it stays empty."""
 
 
-def job_of(stage: Stage, plan: Plan, reads: Reads) -> Job:
-    """What it reads is noted only if the user's code is in it."""
-    work, mark = stage.work, stage.fingerprint
+def job_of(stage: Stage, plan: Plan, reads: Reads | None) -> Job:
+    work = stage.work
     gives: Any = "output" if stage.step == "run" else _GIVES[work.scope]
-    watched = reads if mark and mark.reach.modules else None
-    reads.names_models = bool(mark and mark.names_models)
     return Job(
-        stage.name, work.fn, work.params, positional_only(work.fn), gives, plan.session, watched
+        stage.name,
+        work.fn,
+        work.params,
+        positional_only(work.fn),
+        gives,
+        plan.session,
+        work.runs_user_code,
+        reads,
+        stage.fresh,
+        stage.fingerprint.key if stage.fingerprint else "",
     )
 
 
@@ -45,20 +51,19 @@ class Staff:
                 raise UsageError(message, ("execution", "backend"))
 
     def lane(self, stage: Stage, plan: Plan, job: Job, deliver: Deliver) -> Lane:
-        execution, mark, session = plan.pipeline.execution, stage.fingerprint, plan.session
-        assert mark
+        execution, session = plan.pipeline.execution, plan.session
         concurrency, rpm = (getattr(stage.work, key, None) for key in ("concurrency", "rpm"))
         if getattr(stage.work, "kind", None) == "http":
             host = urlsplit(stage.work.fn.url).hostname or ""
             limits, hint = (concurrency, rpm, None), "Check target.http.headers."
             channel = session.channel(f"the service at {host}", host, limits, hint)
             session.clients["http"] = channel
-        elif job.reads is None and mark.models:
-            channel = mark.reach.models[0].client(session).channel
+        elif not job.runs_user_code and stage.models:
+            channel = stage.models[0].client(session).endpoint.channel
         else:
             size = concurrency or execution.n_jobs or N_JOBS
-            settings = (job, deliver, rpm, execution.timeout if job.reads is not None else None)
-            if execution.backend != "threading" and job.reads is not None:
+            settings = (job, deliver, rpm, execution.timeout if job.runs_user_code else None)
+            if execution.backend != "threading" and job.runs_user_code:
                 return self._remote(stage, plan, concurrency, settings)
             if is_async(job.fn) and (size > 1 or self.caller.has_loop):
                 return AsyncLane(self.caller.loop or USER.loop, lambda: size, *settings)
@@ -78,9 +83,8 @@ class Staff:
         if key not in self._pools:
             self._pools[key] = pools.open_pool(execution)
         pool = self._pools[key]
-        assert stage.fingerprint
         with stage.located():
-            shipment = remote.pack(settings[0], stage.fingerprint, self.command, pool.size)
+            shipment = remote.pack(settings[0], plan.env, self.command, pool)
         return remote.ProcessLane(
             pool, shipment, min(concurrency or pool.size, pool.size), *settings
         )

@@ -5,15 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalpipe.cache.keys import Keys
-from evalpipe.cache.shelf import Shelf
+from evalpipe.cache.results import StageCache
 from evalpipe.core.call import Usage
 from evalpipe.core.mapping import ABSENT, Arguments
 from evalpipe.core.score import NOT_RUN, Marks, error_in, failure, to_marks
-from evalpipe.core.secrets import scrubbed
 from evalpipe.core.table import Table, pick
-from evalpipe.engine.job import Job, Outcome, Task, column_marks, decode_outcome
+from evalpipe.engine.job import Job, Outcome, Task, column_marks, decode_outcome, storable
 from evalpipe.engine.lanes import Lane
 from evalpipe.engine.planner import Stage
+from evalpipe.engine.spot_check import SpotCheck
+from evalpipe.llm.ledger import Account
 
 _BATCH = 64
 """Lines in one call of a columnar function that is not cheap."""
@@ -21,9 +22,10 @@ _BATCH = 64
 
 @dataclass
 class Tally:
-    """`spent` is what this command used, and `usage` what all the results did, reused or not."""
+    """`account` has what this command used, and `usage` what the rows did, reused or not."""
 
     total: int
+    account: Account
     done: int = 0
     computed: int = 0
     reused: int = 0
@@ -31,7 +33,10 @@ class Tally:
     lacking: int = 0
     """In a forecast, the results that the cache does not have."""
     seconds: float = 0.0
-    spent: Usage = field(default_factory=Usage)
+    provider_seconds: float = 0.0
+    fallbacks: int = 0
+    reused_requests: int = 0
+    """Those behind the results that were reused whole."""
     usage: Usage = field(default_factory=Usage)
 
     def count(self, outcome: Outcome, reused: bool, is_target: bool) -> None:
@@ -44,11 +49,12 @@ class Tally:
         self.reused += reused
         self.computed += not reused
         self.errors += error is not None
+        self.fallbacks += outcome.is_fallback and error is None
         self.seconds += outcome.seconds or 0.0
         if outcome.usage:
             self.usage.add(outcome.usage)
-            if not reused:
-                self.spent.add(outcome.usage)
+        if not reused:
+            self.provider_seconds += outcome.provider_seconds
 
     def typical(self) -> Usage | None:
         """What one result used on average."""
@@ -60,22 +66,36 @@ class Tally:
 
     def facts(self) -> dict[str, Any]:
         results = self.computed + self.reused
-        counts = {"computed": self.computed, "reused": self.reused, "errors": self.errors}
-        tokens = {
-            "input_tokens": self.usage.input_tokens,
-            "output_tokens": self.usage.output_tokens,
+        usage, account = self.whole_usage(), self.account
+        return {
+            "computed": self.computed,
+            "reused": self.reused,
+            "errors": self.errors,
+            "fallbacks": self.fallbacks,
+            "requests": {"sent": account.sent, "replayed": account.replayed + self.reused_requests},
+            "input_tokens": usage.input_tokens,
+            "output_tokens": usage.output_tokens,
+            "tokens": usage.tokens,
+            "cost": usage.cost,
+            "spent": account.spent.cost,
+            "latency": self.seconds / results if self.seconds else None,
         }
-        money = {"tokens": self.usage.tokens, "cost": self.usage.cost, "spent": self.spent.cost}
-        latency = self.seconds / results if self.seconds else None
-        return counts | tokens | money | {"latency": latency}
+
+    def whole_usage(self) -> Usage:
+        """That of the rows, and of the stage's requests that belong to no row."""
+        usage = Usage()
+        usage.add(self.usage)
+        usage.add(self.account.outside_rows)
+        return usage
 
 
 @dataclass
 class Station:
     stage: Stage
     job: Job
-    shelf: Shelf | None
+    shelf: StageCache | None
     tally: Tally
+    spot_check: SpotCheck | None = None
     keys: Keys = field(default_factory=Keys)
     lane: Lane | None = None
     lines: Table = field(default_factory=Table)
@@ -83,19 +103,28 @@ class Station:
 
     def look_up(
         self, arguments: Arguments, places: Sequence[int], trials: list[int]
-    ) -> tuple[list[tuple[int, Outcome]], list[tuple[int, bytes]]]:
-        """Of the lines at these places: the cached outcomes, and the keys of the others."""
-        if self.shelf is None:
-            return [], [(place, b"") for place in places]
+    ) -> tuple[list[tuple[int, bytes, Outcome]], list[tuple[int, bytes]]]:
+        """The lines at these places, each with its key: those that are cached, and the others."""
         values = arguments.raw
         if len(places) < arguments.size:
             values, trials = pick(values, places), [trials[place] for place in places]
         keys = self.keys.of(values, trials)
-        found = self.shelf.get(keys)
-        hits = [(p, decode_outcome(data)) for p, data in zip(places, found, strict=True) if data]
-        return hits, [
-            (p, key) for p, key, data in zip(places, keys, found, strict=True) if not data
-        ]
+        if self.shelf is None:
+            return [], list(zip(places, keys, strict=True))
+        found = list(zip(places, keys, self.shelf.get(keys), strict=True))
+        hits = [(place, key, decode_outcome(data)) for place, key, data in found if data]
+        return hits, [(place, key) for place, key, data in found if not data]
+
+    def count(self, outcome: Outcome, is_cached: bool) -> None:
+        """A prompt's or a judge's result is also reused if all its requests were replayed."""
+        is_reused = is_cached or (outcome.all_replayed and not self.job.runs_user_code)
+        self.tally.count(outcome, is_reused, self.stage.step == "run")
+        if is_cached:
+            self.tally.reused_requests += outcome.requests
+
+    def keep(self, key: bytes, data: bytes) -> None:
+        if self.shelf is not None and (masked := storable(data)):
+            self.shelf.put(key, masked)
 
     def tasks(
         self, arguments: Arguments, trials: list[int], misses: list[tuple[int, bytes]], tickets: Any
@@ -108,16 +137,17 @@ class Station:
                     _copied(columns_of(arguments, [place for place, _ in group])),
                     trials[group[0][0]],
                     len(group),
+                    group[0][1],
                     [tickets(*miss) for miss in group],
                 )
                 for group in groups
             ]
-        nested = self.job.reads is not None and any(
+        nested = self.job.runs_user_code and any(
             not {list, dict}.isdisjoint(map(type, cells)) for cells in arguments.typed.values()
         )
         rows = arguments.rows([place for place, _ in misses])
         return [
-            Task(_copied(row) if nested else row, trials[miss[0]], 1, (tickets(*miss),))
+            Task(_copied(row) if nested else row, trials[miss[0]], 1, miss[1], (tickets(*miss),))
             for row, miss in zip(rows, misses, strict=True)
         ]
 
@@ -140,7 +170,6 @@ class Station:
                     marks.append([failure(error)])
         if list in set(map(type, marks)):
             self.tally.errors += sum(error_in(each) is not None for each in marks)
-            marks = scrubbed(marks)
         return marks
 
 

@@ -9,6 +9,7 @@ from evalpipe.core.call import CALL
 from evalpipe.core.errors import RowError, UsageError
 from evalpipe.core.fields import Field
 from evalpipe.core.paths import NoMatch, RowPath, parse_path
+from evalpipe.core.secrets import without_credentials
 from evalpipe.core.target import Target
 from evalpipe.core.template import Template
 from evalpipe.core.values import as_text, dumps, loads, unpacked
@@ -43,7 +44,9 @@ def prompt_target(
     settings: dict[str, Any] = {key: options.pop(key, None) for key in ("concurrency", "rpm")}
     settings["params"] = {name: value for name, value in params.items() if name not in names}
     fn = Prompted(messages, Model(model, **{key: v for key, v in settings.items() if v}))
-    return Target(fn, tuple(map(Field, names)), "prompt", params=fixed, **options)
+    return Target(
+        fn, tuple(map(Field, names)), "prompt", params=fixed, models=(fn.model,), **options
+    )
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,12 @@ class Served:
     headers: Mapping[str, str]
     body: Any
     output: str | None
+
+    @property
+    def identity(self) -> list[Any]:
+        """All that can change the replies. Rotating a credential changes none."""
+        url, headers = without_credentials(self.url), without_credentials(dict(self.headers))
+        return [url, self.method, headers, self.body, self.output]
 
     async def __call__(self, /, **values: Any) -> Any:
         call = CALL.get()

@@ -106,14 +106,15 @@ def _ask(station: Station, columns: Batch) -> Sequence[Marks]:
     keys = [xxh3_128(whole.digest() + b"%d" % line).digest() for line in range(count)]
     found: list[Any] = shelf.get(keys) if shelf is not None else [None]
     if not (reused := all(found)):
-        task = Task({fields_of(job.fn)[0].name: to_frame(columns)}, 0, count)
-        stopped, call = job.session.stopped, job.call(task)
+        task = Task({fields_of(job.fn)[0].name: to_frame(columns)}, 0, count, b"every row")
+        call = job.call(task)
+        stopped = None if job.goes_on_after_stop else job.session.stopped
         results = job.results(Stop(stopped), task, call) if stopped else job.run(task, call)
         found = [data for data, _ in results]
         if shelf is not None and all(is_sound for _, is_sound in results):
             for key, data in zip(keys, found, strict=True):
-                shelf.put(key, data)
+                station.keep(key, data)
     outcomes = list(map(decode_outcome, found))
     for outcome in outcomes:
-        station.tally.count(outcome, reused, False)
+        station.count(outcome, reused)
     return [outcome.value for outcome in outcomes]

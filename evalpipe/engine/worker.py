@@ -14,33 +14,43 @@ from typing import Any
 import cloudpickle
 
 from evalpipe.cache import project
-from evalpipe.cache.reach import Reach
-from evalpipe.cache.reads import Reads, gathered, watch
 from evalpipe.core import secrets
+from evalpipe.core.call import Call, inside, running
 from evalpipe.core.errors import Stop
 from evalpipe.data import tracing
+from evalpipe.engine.command import watch_user_code
+from evalpipe.engine.environment import set_variables
 from evalpipe.engine.job import Job, Results
-from evalpipe.llm.session import Shared
+from evalpipe.llm.exchange import Status
+from evalpipe.llm.ledger import UNATTRIBUTED
+from evalpipe.llm.session import Session, Shared
 
 
 @dataclass(frozen=True)
 class Shipment:
-    """A job, the project's modules by name as (path, source), and the variables that it names."""
+    """A job, the project's modules by name as (path, source), and the variables that they name.
 
-    command: str
+    `ledger` and `replies` are proxies of the main process's, so a worker pays for nothing twice.
+    """
+
+    generation: str
+    """Changes when the app must be imported afresh."""
+    stage: str
     job: bytes
     sources: dict[str, tuple[str, bytes]]
     folder: str
-    variables: dict[str, str]
+    variables: dict[str, str | None]
+    session_settings: dict[str, Any]
+    ledger: Any
+    replies: Any
+    is_fresh: bool
 
 
 @dataclass(frozen=True)
 class Report:
     results: list[Results]
     seconds: float
-    reads: Reads
-    spent: float
-    paid_calls: int
+    reads: dict[str, str]
     stopped: str | None
 
 
@@ -62,8 +72,8 @@ class _Shipped(project.FreshLoader):
         return self.sources[self.name][1]
 
 
-_jobs: dict[str, tuple[Job, Reach]] = {}
-_commands: dict[str, Shared] = {}
+_jobs: dict[str, Job] = {}
+_generations: dict[str, Shared] = {}
 _lock = threading.Lock()
 
 
@@ -87,38 +97,44 @@ def perform(name: str, shipment: Shipment | None, tasks: bytes | None) -> Report
             _jobs[name] = _unpack(shipment)
     if name not in _jobs or tasks is None:
         return None
-    (job, reach), began = _jobs[name], time.perf_counter()
-    results = [
-        job.results(Stop(job.session.stopped), task, job.call(task))
-        if job.session.stopped
-        else job.run(task, job.call(task))
-        for task in cloudpickle.loads(tasks)
-    ]
+    job, began = _jobs[name], time.perf_counter()
+    session = job.session
+    with running(Call(session, UNATTRIBUTED, reads=job.reads)), inside(None):
+        results = [
+            job.results(Stop(session.stopped), task, job.call(task))
+            if session.stopped and not job.goes_on_after_stop
+            else job.run(task, job.call(task))
+            for task in cloudpickle.loads(tasks)
+        ]
     tracing.flush()
-    shared = job.session.shared
-    with shared.lock:
-        spent, calls, shared.spent, shared.paid_calls = shared.spent, shared.paid_calls, 0.0, 0
-    reads = gathered(job.reads or Reads(), reach.keepers)
-    return Report(results, time.perf_counter() - began, reads, spent, calls, job.session.stopped)
+    reads = job.reads.states.copy() if job.reads else {}
+    return Report(results, time.perf_counter() - began, reads, session.stopped)
 
 
-def _unpack(shipment: Shipment) -> tuple[Job, Reach]:
-    if shipment.command not in _commands:  # a cluster's worker outlives the command before
+def _unpack(shipment: Shipment) -> Job:
+    if shipment.generation not in _generations:  # a cluster's worker outlives the command before
         project.forget_modules()
         _jobs.clear()
-        _commands.clear()
-        _commands[shipment.command] = Shared()
+        _generations.clear()
+        _generations[shipment.generation] = Shared()
     with suppress(OSError):
         os.chdir(shipment.folder)
-    os.environ.update(shipment.variables)
+    set_variables(shipment.variables)
     secrets.load_environment()
     _Shipped.sources = shipment.sources
-    watch()
-    with project.importing():
-        sys.meta_path[:] = [_Shipped, *(f for f in sys.meta_path if f is not _Shipped)]
+    watch_user_code()
+    sys.meta_path[:] = [_Shipped, *(finder for finder in sys.meta_path if finder is not _Shipped)]
+    session = Session(**shipment.session_settings, shared=_generations[shipment.generation])
+    session.ledger, session.replies = (
+        shipment.ledger.connect(),
+        shipment.replies and shipment.replies.connect(),
+    )
+    importing = Call(session, shipment.stage, is_fresh=shipment.is_fresh, is_repeat=True)
+    with running(importing), inside(importing):
         job: Job = cloudpickle.loads(shipment.job)
-    job.reads, job.session.shared = Reads(), _commands[shipment.command]
-    reach = Reach()
-    reach.add("", (job.fn, job.params))
-    tracing.prepare(reach.names)
-    return job, reach
+    importing.has_ended = True
+    if Status.REFUSED in session.failures_outside_rows:
+        raise Stop(session.stopped)
+    job.session = session
+    tracing.prepare([job.fn])
+    return job

@@ -84,13 +84,14 @@ def embedding_similarity(*, model: Any = "local") -> Evaluator:
     the extra `local` and reads the first 256 tokens of English. Embeddings can miss a negation.
     """
     fn: Any = _locally
+    models: tuple[Model, ...] = ()
     if model != "local":
-        fn = _ThroughProvider(model if isinstance(model, Model) else Model(model))
+        models = (model if isinstance(model, Model) else Model(model),)
+        fn = _ThroughProvider(models[0])
     elif not importlib.util.find_spec("onnxruntime"):
         raise UsageError(
             "needs the param `model`, such as openai/text-embedding-3-small, or evalpipe installed "
             "with the extra `local`."
         )
-    return Evaluator(
-        fn, "", (Field("output", str), Field("expected")), "batch", bounds=(0, 1), scores=()
-    )
+    fields = (Field("output", str), Field("expected"))
+    return Evaluator(fn, "", fields, "batch", bounds=(0, 1), scores=(), models=models)

@@ -44,6 +44,10 @@ def _judge(
     )
     judgement = replace(judgement, optional=tuple(optional))
     options = {"bounds": (0, 1), "scores": (), **options}
+    if model := judgement.asker.model:
+        options["models"] = (model,)
+    else:
+        options["has_completion_function"] = True
     return Evaluator(judgement, "", fields, kind="llm", **options)
 
 

@@ -42,8 +42,18 @@ class Channel:
         self._lost_since_answer = 0
         self._last_loss = ""
 
-    async def request(self, call: Call, send: Callable[[], Awaitable[T]], tokens: float = 0) -> T:
-        """What `send` gives, tried again while its failure may pass. Needs a place in `limiter`."""
+    async def request(
+        self,
+        call: Call,
+        send: Callable[[], Awaitable[T]],
+        tokens: float = 0,
+        may_retry: bool = True,
+        has_own_clock: bool = False,
+    ) -> T:
+        """What `send` gives, tried again while its failure may pass. Needs a place in `limiter`.
+
+        With `has_own_clock`, `send` raises TimeoutError by itself, and is never cut short.
+        """
         if self._lost_since_answer >= _DEAD_AFTER and self.session.is_run:
             raise self.session.stop(f"{self.name} keeps failing: {self._last_loss}")
         began, timeouts, attempt = time.monotonic(), 0, 0
@@ -51,7 +61,7 @@ class Channel:
             self.session.check()
             flight = await self.limiter.turn(tokens, is_retry=attempt > 0)
             try:
-                reply = await self._attempt(call, flight, send)
+                reply = await self._attempt(call, flight, send, has_own_clock)
             except TimeoutError:
                 timeouts += 1  # it may have been paid for, and may hang again: one more try only
                 failure: RowError = RowError(f"timeout: no reply within {self._timeout:g} s")
@@ -63,7 +73,7 @@ class Channel:
                 self.has_answered, self._answered_at = True, time.monotonic()
                 self._lost_since_answer = 0
                 return reply
-            if attempt >= self.session.retries or timeouts > 1:
+            if attempt >= self.session.retries or timeouts > 1 or not may_retry:
                 self._lost_since_answer += self._answered_at < began
                 self._last_loss = str(failure)
                 tries = f" ({attempt + 1} tries)" if attempt else ""
@@ -75,7 +85,18 @@ class Channel:
     def _timeout(self) -> float:
         return self.session.timeout or TIMEOUT
 
-    async def _attempt(self, call: Call, flight: Flight, send: Callable[[], Awaitable[T]]) -> T:
+    async def _attempt(
+        self, call: Call, flight: Flight, send: Callable[[], Awaitable[T]], has_own_clock: bool
+    ) -> T:
+        call.count_requests(in_flight=1)
+        try:
+            self.session.check()
+            return await (send() if has_own_clock else self._timed(flight, send))
+        finally:
+            call.count_requests(in_flight=-1)
+            self.limiter.landed()
+
+    async def _timed(self, flight: Flight, send: Callable[[], Awaitable[T]]) -> T:
         """One try. Its clock restarts while the server works through requests sent before it."""
         loop = asyncio.get_running_loop()
         timer: asyncio.TimerHandle
@@ -89,15 +110,11 @@ class Channel:
                 deadline.reschedule(0)
 
         timer = loop.call_later(self._timeout, expire)
-        call.count_requests(flying=1)
         try:
-            self.session.check()
             async with asyncio.timeout(None) as deadline:
                 return await send()
         finally:
             timer.cancel()
-            call.count_requests(flying=-1)
-            self.limiter.landed()
 
     def _pause_after(self, error: Rejected, flight: Flight, attempt: int) -> float:
         """Seconds for this request to wait before its next try. Raises if there should be none."""

@@ -1,18 +1,20 @@
-"""The model client: limits, retries, cost and the reading of replies, over either transport."""
+"""evalpipe's own model client, over either transport."""
 
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
 from evalpipe.core.call import Call
 from evalpipe.core.errors import RowError
-from evalpipe.core.values import as_text, unpacked
-from evalpipe.data import tracing
+from evalpipe.core.values import as_text, dumps, unpacked
+from evalpipe.llm.endpoint import Endpoint
+from evalpipe.llm.exchange import Exchange, Request
+from evalpipe.llm.protocols import CHAT, EMBEDDINGS, Protocol, Reading
+from evalpipe.llm.remote_reads import reads_remotely
 from evalpipe.llm.session import Session
 from evalpipe.llm.settings import ModelSettings
-from evalpipe.llm.transports import Direct, LiteLLM, Rejected, Route
+from evalpipe.llm.transports import Direct, LiteLLM, Rejected, Route, error_detail
 
 Message = dict[str, Any]
 
@@ -65,20 +67,20 @@ def with_schema(messages: list[Message], schema: dict[str, Any]) -> list[Message
 
 
 class Client:
-    """One model in one session. It runs on the engine's loop."""
+    """evalpipe's own requests to one model in one session. It runs on the engine's loop.
+
+    A request is keyed as it is asked for here, before any transport translates it.
+    """
 
     def __init__(self, session: Session, settings: ModelSettings) -> None:
         session.check_model(settings)
-        self.session, self.settings, self.live = session, settings, settings.live
+        self.session = session
+        self.settings = settings
+        self.endpoint = Endpoint(session, settings, f"Check {settings.key_variables[0]}.")
         self.transport = Direct(settings) if settings.is_direct else LiteLLM(settings)
-        self.channel = session.channel(
-            settings.name,
-            (settings.endpoint, settings.key, settings.name),
-            (settings.concurrency, settings.rpm, settings.tpm),
-            f"Check {settings.key_variables[0]}.",
-        )
+        self._identity = dumps(settings.identity)
+        self._reads_remotely = settings.reads_remotely
         self._takes: dict[str, bool] = {}
-        self._output_tokens = 0
 
     async def chat(
         self,
@@ -86,17 +88,59 @@ class Client:
         messages: list[Message],
         schema: dict[str, Any] | None = None,
         logprobs: bool = False,
+        blocks_loop: bool = False,
     ) -> Reply:
         """One reply. A schema and logprobs are asked for where the server takes them."""
-        async with self._place():
-            return await self._chat(call, messages, schema, logprobs)
+        has_parts = any(not isinstance(message.get("content"), str) for message in messages)
+        request = Request(
+            self._identity + dumps([messages, schema, logprobs]),
+            messages,
+            reads_remotely=self._reads_remotely
+            or (has_parts and reads_remotely("", {"messages": messages})),
+            blocks_loop=blocks_loop,
+        )
+        reply = await self._exchange(
+            call, request, CHAT, lambda exchange: self._chat(exchange, messages, schema, logprobs)
+        )
+        return Reply.of(reply["choices"][0])
+
+    async def embed(
+        self, call: Call, texts: list[str], blocks_loop: bool = False
+    ) -> list[list[float]]:
+        """A vector for each text."""
+        body = {"input": texts, **self.settings.params}
+        request = Request(self._identity + dumps(texts), is_embedding=True, blocks_loop=blocks_loop)
+        reply = await self._exchange(
+            call, request, EMBEDDINGS, lambda exchange: self._send(exchange, EMBEDDINGS, body)
+        )
+        return [item["embedding"] for item in sorted(reply["data"], key=lambda d: d["index"])]
+
+    async def _exchange(
+        self,
+        call: Call,
+        request: Request,
+        protocol: Protocol,
+        send: Callable[[Exchange], Awaitable[Reading]],
+    ) -> Any:
+        """The parsed reply, from the cache or from `send`."""
+        with Exchange(call, self.endpoint, request) as exchange:
+            if stored := await exchange.wait_for_stored():
+                reading = protocol.read(stored.body)
+                exchange.replay(reading)
+            else:
+                self.session.check_sending()
+                await self.transport.ready()
+                async with self.endpoint.place(request.blocks_loop):
+                    reading = await send(exchange)
+                    exchange.answer(reading, "application/json")
+        return reading.events[0]
 
     async def _chat(
-        self, call: Call, messages: list[Message], schema: Any, logprobs: bool
-    ) -> Reply:
+        self, exchange: Exchange, messages: list[Message], schema: Any, logprobs: bool
+    ) -> Reading:
         params = self.settings.params
         if isinstance(params.get("seed"), int):  # or every trial would be the same sample
-            params = params | {"seed": params["seed"] + call.trial}
+            params = params | {"seed": params["seed"] + exchange.call.trial}
         wishes = {"logprobs": logprobs, "schema": schema}
         extras = [name for name, wish in wishes.items() if wish and self._takes.get(name, True)]
         dropped: list[str] = []
@@ -110,7 +154,7 @@ class Client:
             elif schema:
                 request["messages"] = with_schema(messages, schema)
             try:
-                reply = await self._send(call, "chat/completions", request | params)
+                reading = await self._send(exchange, CHAT, request | params)
             except Rejected as error:
                 doubts = [name for name in extras if name not in self._takes]
                 if error.status not in (400, 422) or not doubts:
@@ -119,49 +163,23 @@ class Client:
                 extras.remove(dropped[-1])
             else:
                 self._takes |= dict.fromkeys(dropped, False) | dict.fromkeys(extras, True)
-                return Reply.of(reply["choices"][0])
+                return reading
 
-    async def embed(self, call: Call, texts: list[str]) -> list[list[float]]:
-        """A vector for each text."""
-        async with self._place():
-            reply = await self._send(call, "embeddings", {"input": texts, **self.settings.params})
-        return [item["embedding"] for item in sorted(reply["data"], key=lambda d: d["index"])]
+    async def _send(self, exchange: Exchange, protocol: Protocol, body: dict[str, Any]) -> Reading:
+        route: Route = "embeddings" if protocol.is_embedding else "chat/completions"
 
-    @asynccontextmanager
-    async def _place(self) -> AsyncIterator[None]:
-        """A place in the endpoint's window, and in the budget."""
-        shared = self.session.shared
-        await self.transport.ready()
-        async with self.channel.limiter:
-            await self.session.afford()
-            shared.open_calls += 1
-            try:
-                yield
-            finally:
-                shared.open_calls -= 1
+        async def attempt() -> Reading:
+            exchange.begin_attempt()
+            reading = protocol.read(await self.transport.send(route, body))
+            if not reading.is_whole:
+                raise Rejected(200, reading.failure or error_detail(reading.body))
+            return reading
 
-    async def _send(self, call: Call, route: Route, request: dict[str, Any]) -> Any:
-        limiter, sent = self.channel.limiter, request.get("messages") or request["input"]
-        guess = len(str(sent)) / 4 + self._output_tokens if limiter.tokens else 0
-        with tracing.model_span(call, self.settings.name, request) as span:
-            reply = await self._request(call, route, request, guess)
-            usage = self.settings.usage(reply.get("usage"))
-            if span:
-                span.set_reply(reply.get("choices"), usage)
-        self.session.pay(usage.cost)
-        call.add_usage(usage)
-        self._output_tokens = usage.output_tokens
-        if limiter.tokens and usage.tokens:
-            limiter.tokens.level += guess - usage.tokens
-        return reply
-
-    async def _request(self, call: Call, route: Route, request: Any, tokens: float) -> Any:
+        channel = self.endpoint.channel
         try:
-            return await self.channel.request(
-                call, lambda: self.transport.send(route, request), tokens
-            )
+            return await channel.request(exchange.call, attempt, exchange.estimated_tokens)
         except Rejected as error:
-            if error.status == 404 and not self.channel.has_answered:
+            if error.status == 404 and not channel.has_answered:
                 reason = f"{self.settings.name} was not found. Check its name and api_base. {error}"
                 raise self.session.stop(reason) from None
             raise

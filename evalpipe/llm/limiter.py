@@ -47,6 +47,7 @@ class Limiter:
         self.window = Window(concurrency)
         self.requests = Bucket(rpm / 60, 1) if rpm else None
         self.tokens = Bucket(tpm / 60, tpm / 60) if tpm else None
+        self.was_throttled = False
         self._pace: Bucket | None = None
         self._waves: Bucket | None = None
         self._wave = float(START)
@@ -97,6 +98,7 @@ class Limiter:
 
     def refused(self, flight: Flight, pause: float) -> None:
         now = time.monotonic()
+        self.was_throttled = True
         self._refusals.append((flight, now - flight.sent))
         self.pause(pause)
 

@@ -1,14 +1,12 @@
 """`evalpipe.Model`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from pydantic import ValidationError
 
-from evalpipe.core.call import CALL, Call, possible_calls
-from evalpipe.core.errors import UsageError, at, suggest
-from evalpipe.core.loop import ENGINE
+from evalpipe.core.call import Call, candidate_calls, inside
+from evalpipe.core.errors import RowError, UsageError, at, suggest
+from evalpipe.core.loop import ENGINE, running_loop
 from evalpipe.core.secrets import load_environment
 from evalpipe.core.values import digest
 from evalpipe.llm.client import Client, Message, Reply
@@ -19,9 +17,9 @@ from evalpipe.llm.settings import ModelSettings
 class Model:
     """A model to call from your own code, by its litellm name.
 
-    Inside a run the name may also be a key of the spec's `models`, and calls share the run's
-    limits, cost and tracing. `options` are those of a `models` entry, such as `api_base`,
-    `version` or `params={"temperature": 0}`.
+    Inside a run the name may also be a key of the spec's `models`, and requests are replayed and
+    share the run's limits, cost and tracing. `options` are those of a `models` entry, such as
+    `api_base`, `version` or `params={"temperature": 0}`.
     """
 
     def __init__(self, name: str, **options: Any) -> None:
@@ -31,7 +29,6 @@ class Model:
                 f'Model has no option "{option}".{hint} Provider settings go in params.'
             )
         self.name, self.options = name, options
-        self._made_in = id(CALL.get())
         self._key = (name, digest(options)) if options else name
 
     def __repr__(self) -> str:
@@ -39,23 +36,23 @@ class Model:
 
     def complete(self, prompt: str | list[Message], system: str | None = None) -> str:
         """The text of the reply to a prompt, or to a list of chat messages."""
-        return ENGINE.run(self._complete(self._call(), prompt, system))
+        return ENGINE.run(self._complete(_call(), prompt, system, bool(running_loop())))
 
     async def acomplete(self, prompt: str | list[Message], system: str | None = None) -> str:
         """`complete` for async code."""
-        return await ENGINE.arun(self._complete(self._call(), prompt, system))
+        return await ENGINE.arun(self._complete(_call(), prompt, system))
 
     def embed(self, texts: list[str]) -> list[list[float]]:
         """A vector for each text, from an embedding model."""
-        return ENGINE.run(self._embed(self._call(), texts))
+        return ENGINE.run(self._embed(_call(), texts, bool(running_loop())))
 
     async def aembed(self, texts: list[str]) -> list[list[float]]:
         """`embed` for async code."""
-        return await ENGINE.arun(self._embed(self._call(), texts))
+        return await ENGINE.arun(self._embed(_call(), texts))
 
     async def reply(self, messages: list[Message], **wishes: Any) -> Reply:
         """The whole reply, for targets and judges. `wishes` are those of `Client.chat`."""
-        return await ENGINE.arun(self._reply(self._call(), messages, **wishes))
+        return await ENGINE.arun(self._reply(_call(), messages, **wishes))
 
     def settings(self, session: Session) -> ModelSettings:
         """What its name and options come to in a session."""
@@ -73,42 +70,47 @@ class Model:
         else:
             key = self._key
         if key not in session.clients:
-            with at(subject="the call"):
-                session.clients[key] = Client(session, self.settings(session))
+            session.clients[key] = Client(session, self.settings(session))
         client: Client = session.clients[key]
         return client
 
-    async def _complete(self, call: Call, prompt: Any, system: str | None) -> str:
+    async def _complete(
+        self, call: Call, prompt: Any, system: str | None, blocks_loop: bool = False
+    ) -> str:
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         opening = [{"role": "system", "content": system}] if system else []
-        reply = await self._reply(call, [*opening, *messages])
+        reply = await self._reply(call, [*opening, *messages], blocks_loop=blocks_loop)
         call.reasoning = reply.reasoning or call.reasoning
         return reply.whole().text
 
     async def _reply(self, call: Call, messages: list[Message], **wishes: Any) -> Reply:
-        with self._client_for(call) as client:
-            return await client.chat(call, messages, **wishes)
+        with inside(None):  # the client's own files and requests are not the app's
+            return await self._client_for(call).chat(call, messages, **wishes)
 
-    async def _embed(self, call: Call, texts: list[str]) -> list[list[float]]:
-        with self._client_for(call) as client:
-            return await client.embed(call, list(texts))
+    async def _embed(
+        self, call: Call, texts: list[str], blocks_loop: bool = False
+    ) -> list[list[float]]:
+        with inside(None):
+            return await self._client_for(call).embed(call, list(texts), blocks_loop)
 
-    @contextmanager
-    def _client_for(self, call: Call) -> Iterator[Client]:
-        token = CALL.set(None)  # the client's files and connections are not reads of the caller
-        call.count_requests(opened=1)
+    def _client_for(self, call: Call) -> Client:
+        if client := call.session.clients.get(self._key):
+            return client  # type: ignore[no-any-return]
         try:
-            client = call.session.clients.get(self._key) or self.client(call.session)
-            if call.reads is not None:
-                call.reads.add_model(self.name, call.session, client.live)
-            yield client
-        finally:
-            call.count_requests(opened=-1)
-            CALL.reset(token)
+            with at(subject="the call"):
+                return self.client(call.session)
+        except UsageError as error:
+            if not call.session.is_run:
+                raise
+            call.is_stopped = True
+            raise call.session.stop(str(error)) from None
 
-    def _call(self) -> Call:
-        calls = possible_calls()
-        if len(calls) < 2:
-            return calls[0] if calls else Call(STANDALONE, "")
-        likely = [call for call in calls if call.reads.names_models] or calls
-        return next((call for call in calls if id(call) == self._made_in), likely[0])
+
+def _call() -> Call:
+    calls = candidate_calls()
+    if len(calls) > 1:
+        raise RowError(
+            "several runs are in progress, and this thread is not known to work for any of them. "
+            "Start it inside the function, or hand it work through a ThreadPoolExecutor."
+        )
+    return calls[0] if calls else Call(STANDALONE, "")

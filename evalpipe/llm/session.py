@@ -1,23 +1,27 @@
-"""What the model calls of one command share: names, limiters, the budget and a stop."""
+"""What the model requests of one run share: names, limiters, replies, the budget and a stop."""
 
 import asyncio
 import copy
 import math
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
-from evalpipe.core.call import Usage
+from evalpipe.cache.replies import Replies
+from evalpipe.core.call import Call, Usage
 from evalpipe.core.errors import Stop, UsageError, closest, suggest
 from evalpipe.core.loop import ENGINE
 from evalpipe.core.secrets import scrub
 from evalpipe.core.values import digest
 from evalpipe.llm import catalog
 from evalpipe.llm.channel import Channel
+from evalpipe.llm.ledger import Budget, Ledger, Room
 from evalpipe.llm.limiter import Limiter
 from evalpipe.llm.settings import ModelSettings
 from evalpipe.llm.transports import import_litellm
+
+if TYPE_CHECKING:
+    from evalpipe.llm.exchange import Status
 
 JUDGE = "judge"
 """The name under which the default judge is known."""
@@ -28,10 +32,7 @@ class Shared:
     """The part of a session that the runs of a sweep have in common."""
 
     limiters: dict[str, Limiter] = field(default_factory=dict)
-    spent: float = 0.0
-    paid_calls: int = 0
-    open_calls: int = 0
-    lock: ClassVar[threading.Lock] = threading.Lock()
+    budget: Budget = field(default_factory=Budget)
 
 
 @dataclass
@@ -44,13 +45,17 @@ class Session:
     max_cost: float | None = None
     share: int = 1
     is_run: bool = True
+    sends: bool = True
+    """False under `plan`."""
     shared: Shared = field(default_factory=Shared)
+    replies: Replies | None = None
     stopped: str | None = None
     clients: dict[Any, Any] = field(default_factory=dict)
+    failures_outside_rows: list["Status"] = field(default_factory=list)
+    """How each failed request ended whose row is not known. Any open call may have made it."""
 
-    def for_worker(self, share: int) -> "Session":
-        """The same settings without the state, to send to another process."""
-        return Session(self.models, self.retries, self.timeout, self.max_cost, share)
+    def __post_init__(self) -> None:
+        self.ledger = Ledger(self.shared.budget)
 
     def settings(self, name: str, options: Mapping[str, Any]) -> ModelSettings:
         """The settings of a key of `models` or of a litellm name, with `options` over them."""
@@ -78,7 +83,7 @@ class Session:
                     f'uses "{name}", which is neither a key of `models` nor a litellm name such as '
                     f"openai/gpt-4o-mini.{hint}"
                 ) from None
-        settings.check(needs_price=self.max_cost is not None)
+        settings.check(self.max_cost)
 
     def channel(
         self, name: str, endpoint: Any, limits: tuple[Any, Any, Any], key_hint: str
@@ -103,38 +108,55 @@ class Session:
         if self.stopped:
             raise Stop(self.stopped)
 
-    def pay(self, cost: float | None, calls: int = 1) -> None:
-        if cost is None and self.max_cost is not None:
-            self.stop("a call had no price or no token count, so max_cost can't be kept")
-        with self.shared.lock:
-            self.shared.spent += cost or 0.0
-            self.shared.paid_calls += calls
+    @property
+    def only_replays(self) -> bool:
+        """Whether it sends nothing. Rows then go on after a stop, to replay what they can."""
+        return self.max_cost == 0 or not self.sends
 
-    def pay_for(self, model: str, read: int, wrote: int) -> Usage:
-        """Count a call that the app made with its own client, priced by `models` or the list."""
+    def check_sending(self) -> None:
+        """Raise if no request may be sent."""
+        if self.only_replays:
+            raise self.stop("a request has no stored reply, and max_cost is $0")
+        self.check()
+
+    async def reserve(self, may_wait: bool) -> None:
+        """Wait until the requests in flight, at the usual cost, leave room for one more."""
+        assert self.max_cost is not None
+        while (room := self.ledger.reserve(self.max_cost, may_wait)) is Room.WAIT:
+            self.check()
+            await asyncio.sleep(0.02)
+        if room is Room.NO:
+            raise self._over_budget()
+
+    def pay_for_unseen(self, call: Call, usage: Usage, why_unknown: str) -> None:
+        """Count what the app used through a client whose requests evalpipe does not handle."""
+        call.add_usage(usage)
+        self.ledger.pay(call.stage, usage, call.row is not None)
+        if usage.cost is None:
+            self.cannot_measure(why_unknown)
+        elif self.max_cost is not None and self.ledger.is_spent(self.max_cost):
+            self._over_budget()
+
+    def reported_usage(self, model: str | None, read: int, wrote: int) -> Usage:
+        """What tokens that a span reports cost, by `models` or by the list price."""
+        if model is None:
+            return Usage(read, wrote, None)
         priced = (m for m in self.models.values() if m.price and model in m.name.split("/", 1))
         settings = next(priced, ModelSettings(name=model))
-        usage = settings.usage({"prompt_tokens": read, "completion_tokens": wrote})
-        self.pay(usage.cost)
-        return usage
+        return settings.usage({"prompt_tokens": read, "completion_tokens": wrote})
 
-    def check_budget(self) -> None:
-        """Stop if one more call of the usual cost would go over the budget."""
-        spent, calls = self.shared.spent, self.shared.paid_calls
-        if self.max_cost is not None and spent + spent / max(calls, 1) > self.max_cost * (1 + 1e-9):
-            raise self.stop(
-                f"the budget is reached: ${spent:.4g} spent, and max_cost is ${self.max_cost:g}"
-            )
+    def cannot_measure(self, why: str, is_news: bool = True) -> None:
+        """Something was spent, and its cost is unknown."""
+        if self.max_cost is not None:
+            self.stop(f"max_cost can't be kept, because {why}")
+        elif is_news:
+            self.ledger.note(f"the cost is unknown, because {why}")
 
-    async def afford(self) -> None:
-        """Wait until the calls in flight, at the usual cost, leave room for one more."""
-        shared = self.shared
-        while self.max_cost is not None and shared.open_calls:
-            usual = shared.spent / shared.paid_calls if shared.paid_calls else math.inf
-            if self.stopped or shared.spent + usual * (shared.open_calls + 1) <= self.max_cost:
-                return
-            await asyncio.sleep(0.02)
-        self.check_budget()
+    def _over_budget(self) -> Stop:
+        spent = self.ledger.total_spent()
+        return self.stop(
+            f"the budget is reached: ${spent:.4g} spent, and max_cost is ${self.max_cost:g}"
+        )
 
 
 def _known_providers(name: str) -> frozenset[str]:

@@ -9,9 +9,10 @@ from pydantic import Field, field_validator
 
 from evalpipe.core.call import Usage
 from evalpipe.core.errors import UsageError
-from evalpipe.core.secrets import remember, scrubbed
+from evalpipe.core.secrets import remember, without_credentials
 from evalpipe.core.settings import Strict
 from evalpipe.llm import catalog
+from evalpipe.llm.remote_reads import reads_remotely
 
 KEY_VARIABLES = {
     "openai": ("OPENAI_API_KEY",),
@@ -30,6 +31,30 @@ KEY_VARIABLES = {
 
 _SELF_HOSTED = ("hosted_vllm", "ollama", "ollama_chat", "lm_studio", "llamafile", "litellm_proxy")
 _PUBLIC_HOSTS = ("api.openai.com", "api.anthropic.com")
+_PROVIDER_HOSTS = {
+    r"(\w+\.)?api\.openai\.com": "openai",
+    r"api\.anthropic\.com": "anthropic",
+    r"generativelanguage\.googleapis\.com": "gemini",
+    r"([\w-]+-)?aiplatform\.googleapis\.com": "vertex_ai",
+    r"bedrock-runtime\.[\w-]+\.amazonaws\.com": "bedrock",
+    r"api\.cerebras\.ai": "cerebras",
+    r"api\.deepinfra\.com": "deepinfra",
+    r"api\.deepseek\.com": "deepseek",
+    r"api\.fireworks\.ai": "fireworks_ai",
+    r"api\.groq\.com": "groq",
+    r"api\.mistral\.ai": "mistral",
+    r"openrouter\.ai": "openrouter",
+    r"api\.perplexity\.ai": "perplexity",
+    r"api\.together\.(xyz|ai)": "together_ai",
+    r"api\.x\.ai": "xai",
+}
+
+
+def provider_at(url: str) -> str | None:
+    """The provider whose own host this is, if it is a known one."""
+    host = urlsplit(url).hostname or ""
+    known = (name for pattern, name in _PROVIDER_HOSTS.items() if re.fullmatch(pattern, host))
+    return next(known, None)
 
 
 class Price(Strict):
@@ -48,7 +73,7 @@ class ModelSettings(Strict):
     )
     api_key_env: str | None = Field(default=None, description="The variable that holds the key.")
     version: str | None = Field(
-        default=None, description="Vouches for the weights, so results are reused."
+        default=None, description="Names the weights, so that replies are reused."
     )
     params: dict[str, Any] = Field(
         default={}, description="Sent to the provider, such as temperature."
@@ -79,6 +104,11 @@ class ModelSettings(Strict):
     @property
     def provider(self) -> str | None:
         return catalog.provider_of(self.name) or ("openai" if self.api_base else None)
+
+    @property
+    def bare_name(self) -> str:
+        """The name as the provider knows it."""
+        return self.name.removeprefix(f"{self.provider}/")
 
     @property
     def endpoint(self) -> str | None:
@@ -119,18 +149,23 @@ class ModelSettings(Strict):
     def identity(self) -> dict[str, Any]:
         """All that can change the replies."""
         facts = self.model_dump(include={"name", "version", "params"})
-        return dict(scrubbed(facts | {"endpoint": (self.endpoint or "").rstrip("/")}))
+        return dict(without_credentials(facts | {"endpoint": (self.endpoint or "").rstrip("/")}))
 
     @property
     def live(self) -> str | None:
         """Why its weights could change unseen, unless a version vouches for them."""
         if self.version is not None:
             return None
-        if self.is_own:
+        if self.is_own and not provider_at(self.endpoint or ""):
             return f"the model {self.name} is at your own endpoint"
         if re.search(r"\b(latest|auto)\b", self.name):
             return f"the model name {self.name} is an alias"
         return None
+
+    @property
+    def reads_remotely(self) -> bool:
+        """Whether its name or params make the provider read something, such as the web."""
+        return reads_remotely(self.name, self.params)
 
     def rates(self, input_tokens: int = 0) -> catalog.Rates | None:
         if self.price:
@@ -143,21 +178,24 @@ class ModelSettings(Strict):
         read, wrote = reported.get("prompt_tokens") or 0, reported.get("completion_tokens") or 0
         cached = (reported.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
         rates = self.rates(read)
-        if rates is None or (not read + wrote and any(rates)):
+        if not read + wrote:
+            is_free = rates is not None and not any(rates)
+            return Usage(cost=0.0 if is_free else None, has_all_tokens=False)
+        if rates is None:
             return Usage(read, wrote, None)
         return Usage(read, wrote, (read - cached) * rates[0] + cached * rates[1] + wrote * rates[2])
 
-    def check(self, needs_price: bool) -> None:
+    def check(self, max_cost: float | None) -> None:
         """Raise for what would fail at the first call, or slip past a budget."""
         needs_key = self.api_key_env or (self.provider in KEY_VARIABLES and not self.is_own)
-        if needs_key and not self.key:
+        if needs_key and not self.key and max_cost != 0:
             raise UsageError(
                 f"uses {self.name}, which needs a key. "
                 f"Set {self.key_variables[0]} in the environment or in .env."
             )
         if self.provider == "hosted_vllm" and not self.endpoint:
             raise UsageError(f"uses {self.name}, which needs an api_base.")
-        if needs_price and not self.rates():
+        if max_cost and not self.rates():
             raise UsageError(
                 f"uses {self.name}, which has no known price, so max_cost can't be kept. "
                 "Give it price: {input: ..., output: ...} in dollars per million tokens."

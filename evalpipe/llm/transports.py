@@ -73,12 +73,13 @@ async def fetch(method: str, url: str, headers: Mapping[str, str], body: bytes |
         raise Rejected(0, f"no reply from {parts.hostname}: {error}") from None
     if reply.status >= 300:
         moved = reply.headers.get("location")
-        detail = f"redirected to {moved}" if moved else _detail(data)
+        detail = f"redirected to {moved}" if moved else error_detail(data)
         raise Rejected(reply.status, detail, reply.headers)
     return data
 
 
-def _detail(body: bytes) -> str:
+def error_detail(body: bytes) -> str:
+    """What an error's body says."""
     with suppress(ValueError, KeyError, TypeError):
         error = loads(body)["error"]
         message, code = error["message"], error.get("code")
@@ -91,7 +92,7 @@ class Direct:
 
     def __init__(self, settings: ModelSettings) -> None:
         self.base = (settings.endpoint or "").rstrip("/").removesuffix("/chat/completions")
-        self.model = settings.name.removeprefix(f"{settings.provider}/")
+        self.model = settings.bare_name
         self.headers = {"Content-Type": "application/json"}
         if key := settings.key:
             self.headers["Authorization"] = f"Bearer {key}"
@@ -99,27 +100,11 @@ class Direct:
     async def ready(self) -> None:
         _connections()
 
-    async def send(self, route: Route, request: dict[str, Any]) -> Any:
+    async def send(self, route: Route, request: dict[str, Any]) -> bytes:
         body = {"model": self.model, **request, **request.get("extra_body", {})}
         headers = self.headers | body.pop("extra_headers", {})
         body.pop("extra_body", None)
-        data = await fetch("POST", f"{self.base}/{route}", headers, dumps(body))
-        try:
-            reply = loads(data)
-        except ValueError:
-            reply = _lenient(data)
-        if not isinstance(reply, dict) or not (reply.get("choices") or reply.get("data")):
-            raise Rejected(200, _detail(data))
-        return reply
-
-
-def _lenient(data: bytes) -> Any:
-    import json
-
-    try:  # a reply cut in the middle of an emoji holds half a surrogate pair, which json allows
-        return json.loads(data.decode(errors="replace"))
-    except ValueError:
-        return None
+        return await fetch("POST", f"{self.base}/{route}", headers, dumps(body))
 
 
 @cache
@@ -155,7 +140,7 @@ class LiteLLM:
         self.loading = self.loading or loop.run_in_executor(None, import_litellm)
         await asyncio.shield(self.loading)
 
-    async def send(self, route: Route, request: dict[str, Any]) -> Any:
+    async def send(self, route: Route, request: dict[str, Any]) -> bytes:
         litellm = import_litellm()
         call = litellm.aembedding if route == "embeddings" else litellm.acompletion
         try:
@@ -164,4 +149,4 @@ class LiteLLM:
             headers = getattr(error, "litellm_response_headers", None)
             detail = str(error).partition("\nTraceback")[0].removeprefix("litellm.")
             raise Rejected(getattr(error, "status_code", 500), detail, headers) from None
-        return reply.model_dump(include={"choices", "data", "usage"}, warnings=False)
+        return dumps(reply.model_dump(include={"choices", "data", "usage"}, warnings=False))

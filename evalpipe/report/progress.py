@@ -50,7 +50,7 @@ class Progress:
             f"{tally.done:,}/{tally.total:,}",
             f"{rate:,.{0 if rate >= 10 else 1}f}/s" if rate else "",
             wording.plural(tally.errors, "error") if tally.errors else "",
-            wording.dollars(tally.spent.cost) if tally.spent.cost else "",
+            wording.dollars(tally.account.spent.cost) if tally.account.spent.cost else "",
             f"{wording.duration(left / rate)} left" if rate and left else "",
         ]
 

@@ -36,6 +36,8 @@ _MOST_CAUSES = 20
 def build_run(record: Record, run_id: str, folder: Path | None) -> Run:
     """Write the run into `folder`, or with none keep it in memory. summary.json comes last."""
     problems: list[str] = []
+    for scored in record.scored:
+        scored.lines = without_secrets(scored.lines)
     found = [
         (scored, part, metric)
         for scored in record.scored

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from evalpipe.core.errors import UsageError
-from evalpipe.results.metric import ERROR, Metric
+from evalpipe.results.metric import ERROR, Metric, can_compare
 from evalpipe.results.pairing import Pairs, difference
 from evalpipe.results.run import Run
 from evalpipe.results.stats.intervals import ALPHA
@@ -69,7 +69,8 @@ def _compare(base: Run, candidate: Run, name: str, pairs: Pairs, rivals: int) ->
         notes.append("a single value for the dataset can't be tested")
     if not after.is_whole and not before.is_whole:
         found |= _changes(before, after, both, candidate)
-    differs = before.definition.identity != after.definition.identity
+    old, new = before.definition.identity, after.definition.identity
+    differs = old != new and can_compare(old, new)
     return found | {"evaluator_differs": differs, "notes": notes}
 
 
@@ -77,6 +78,10 @@ def _cautions(before: Metric, after: Metric, pairs: Pairs) -> list[str]:
     old, new, notes = before.definition, after.definition, []
     if list(old.judges) != list(new.judges):
         notes.append(f"the judge differs: {', '.join(old.judges)}, then {', '.join(new.judges)}")
+    elif not can_compare(old.identity, new.identity):
+        notes.append(
+            "an earlier release made the first run, so an edit to the evaluator can't show"
+        )
     elif old.identity != new.identity:
         notes.append("the evaluator differs in its settings, prompt or code")
     failed = [

@@ -17,6 +17,15 @@ STATUSES = ("ok", "skipped", "error")
 OK, SKIPPED, ERROR = range(3)
 
 
+OF_CODE = "code-"
+"""Opens the identity of an evaluator that has code of the user's in it."""
+
+
+def can_compare(stored: str, identity: str) -> bool:
+    """Whether two identities were worked out alike. Release 0.1 hashed users' code otherwise."""
+    return stored.startswith(OF_CODE) or not identity.startswith(OF_CODE)
+
+
 @dataclass(frozen=True)
 class Definition:
     """What a metric is. It is stored with a run and with a baseline."""

@@ -217,7 +217,7 @@ def test_several_roots_and_an_agents_loop(project):
     assert list(ep.traces.list().iloc[0][["input", "output"]]) == ["Ask", "Answer"]
 
 
-def test_a_judge_reads_the_documents_from_the_trace_and_cached_rows_keep_it(project, server):
+def test_a_judge_reads_the_documents_from_the_trace_and_replayed_rows_have_one(project, server):
     def answer(question):
         with ep.traces.span("search", kind="retriever", input=question) as step:
             step.set_output([{"id": "d1", "text": "A found passage."}])
@@ -233,7 +233,7 @@ def test_a_judge_reads_the_documents_from_the_trace_and_cached_rows_keep_it(proj
     rows, models = [{"input": "q", "relevant_ids": ["d1"]}], {"m": server.model()}
     cold, warm = (ep.evaluate(rows, evaluators, answer, judge="m", models=models) for _ in range(2))
     assert [figures["mean"] for figures in warm.metrics.values()] == [1, 1]
-    assert (len(server.requests), warm.rows["trace_id"][0]) == (2, cold.rows["trace_id"][0])
+    assert (len(server.requests), cold.rows["output"][0]) == (2, "reply")
     spans = project.cli("traces", "show", warm.rows["trace_id"][0], "--json").json["spans"]
     assert [(span["kind"], span["tokens"]) for span in spans] == [
         ("chain", None),

@@ -1,7 +1,9 @@
+import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from support import ROOT
 
 import evalpipe as ep
 
@@ -123,3 +125,69 @@ def test_junit_and_markdown(project):
     assert "| right | wrong=12 | -0.200 |" in note
     assert "worse" in note
     assert not any(text in note for text in ("<b>", "@team"))
+
+
+def test_a_baseline_of_the_first_release_still_gates(project, server):
+    shutil.copytree(ROOT / "tests/data/format_1/own_evaluator", ".", dirs_exist_ok=True)
+    server.script = lambda request: "yes"
+    said = project.run(env={"URL": server.url}).err
+    assert (said.count("can't be checked"), '"same"' in said) == (1, True)
+    project.run("target.params.wrong=true", env={"URL": server.url}, code=1)
+    project.edit("spec.yaml", "Polite", "Kind")
+    assert "differs from the baseline's" in project.run(env={"URL": server.url}, code=2).err
+
+
+SHARED_FILE = """
+import re, jinja2
+from helper import tidy
+
+class Settings:
+    top_k = 3
+    cutoff = 0.5
+
+settings = Settings()
+PATTERN = re.compile("a+")
+RUBRIC = jinja2.Template("Be strict.")
+PROMPT = "Answer."
+
+class Bot:
+    def answer(self, question):
+        return PROMPT * settings.top_k
+
+    def grade(self, output):
+        from late import weight
+        answer = tidy(output) + RUBRIC.render()
+        return self.scale(len(PATTERN.findall(answer))) * weight() > settings.cutoff
+
+    def scale(self, count):
+        return count * 2
+
+bot = Bot()
+answer = bot.answer
+"""
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "differs"),
+    [
+        ("app.py", '"Answer."', '"Reply."', False),
+        ("app.py", "top_k = 3", "top_k = 5", False),
+        ("app.py", "return PROMPT *", "return question + PROMPT *", False),
+        ("helper.py", "def unused(): ...", "def unused(): return 1", False),
+        ("app.py", "cutoff = 0.5", "cutoff = 0.6", True),
+        ("app.py", '"a+"', '"b+"', True),
+        ("app.py", "Be strict", "Be kind", True),
+        ("app.py", "count * 2", "count * 3", True),
+        ("helper.py", "strip", "lower", True),
+        ("late.py", "return 1", "return 2", True),
+    ],
+)
+def test_an_identity_covers_what_the_evaluator_names_and_no_more(project, file, old, new, differs):
+    project.write("app.py", SHARED_FILE)
+    project.write("helper.py", "def tidy(text):\n    return text.strip()\ndef unused(): ...")
+    project.write("late.py", "def weight():\n    return 1")
+    project.spec(dataset=[{"input": "q"}], target="app:answer", evaluators={"g": "app:bot.grade"})
+    before = ep.run_spec("spec.yaml")
+    project.edit(file, old, new)
+    (comparison,) = ep.compare(before, ep.run_spec("spec.yaml"))
+    assert comparison["evaluator_differs"] == differs

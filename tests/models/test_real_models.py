@@ -5,8 +5,10 @@ import socket
 import subprocess
 import time
 import urllib.request
+from contextlib import contextmanager
 
 import pytest
+from rag_app import RagApp
 from support import ROOT
 
 import evalpipe as ep
@@ -14,8 +16,8 @@ import evalpipe as ep
 pytestmark = pytest.mark.models
 
 
-@pytest.fixture(scope="module")
-def endpoint():
+@contextmanager
+def llama_server():
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     options = [
@@ -44,6 +46,12 @@ def endpoint():
     finally:
         process.kill()
         process.wait()
+
+
+@pytest.fixture(scope="module")
+def endpoint():
+    with llama_server() as url:
+        yield url
 
 
 @pytest.fixture(params=["auto", "litellm"])
@@ -108,3 +116,19 @@ def test_local_embeddings():
     same, close, far, empty = ep.evaluate(rows, ["embedding_similarity"]).scores["score"]
     assert (same, empty) == (pytest.approx(1), 0)
     assert far < 0.2 < 0.7 < close
+
+
+def test_a_real_app_is_replayed_with_its_model_stopped(project, server):
+    app = RagApp(project, server, rows=6)
+    with llama_server() as url:
+        project.edit(".env", f"RAG_CHAT_URL={server.url}/v1", f"RAG_CHAT_URL={url}")
+        changes = [
+            f"models.chat.api_base={url}",
+            "models.chat.concurrency=2",
+            "~evaluators.correct",
+        ]
+        live = project.run(*changes)
+    replayed = project.run(*changes)
+    assert replayed.run["requests"] == {"sent": 0, "replayed": live.run["requests"]["sent"]}
+    assert list(replayed.table("rows")["output"]) == list(live.table("rows")["output"])
+    assert live.run["stages"]["target"]["output_tokens"] > len(app.questions)

@@ -20,7 +20,7 @@ from lib.helper import twist
 async def answer(question, trial):
     if os.path.getsize("fail") and question.endswith("3"):
         raise RuntimeError("not now")
-    return {"text": twist(question) + open("word.txt").read() + str(trial), "pid": os.getpid()}
+    return {"text": twist(question) + open("word.txt").read() + str(trial)}
 
 def score(output):
     return zlib.crc32(output["text"].encode()) % 100 / 100
@@ -97,6 +97,7 @@ def test_cold_resumed_and_warm_runs_agree(project, request, backend):
             "execution.backend=dask",
             f"execution.address={request.getfixturevalue('cluster')}",
         ]
+    where.append("target.version=1")
     expected = ep.run_spec("spec.yaml", save=False)
     project.write("fail", "x")
     assert project.run(*where, code=3).metrics["score"]["errors"] == 4

@@ -28,8 +28,8 @@ def hang_after(server, count):
     server.script = lambda request: Answer({}, delay=600) if len(server.requests) > count else None
 
 
-def segments():
-    return sorted(Path("outputs/cache").rglob("*.parquet"))
+def segments(kind):
+    return sorted(Path("outputs/cache").glob(f"{kind}-*/*/*.parquet"))
 
 
 @pytest.mark.parametrize("version", [1, None])
@@ -99,11 +99,13 @@ def test_two_runs_share_one_folder(project, server, spec):
 def test_a_damaged_segment_is_skipped_with_a_warning(project, server, spec, damage):
     spec(2)
     project.run("dataset.limit=1")
-    (first,) = segments()
+    (first,), (reply,) = segments("results"), segments("replies")
     ep.run_spec("spec.yaml")
-    first.write_bytes(damage(first.read_bytes()))
+    for path in (first, reply):
+        path.write_bytes(damage(path.read_bytes()))
     server.take()
-    assert f"damaged cache file {first}" in project.run().err
+    said = project.run().err
+    assert f"damaged cache file {first}" in said and f"damaged cache file {reply}" in said
     assert len(server.requests) == 1
     project.cli("cache", "prune")
     assert (first.exists(), project.run().err, len(server.requests)) == (False, "", 1)
@@ -129,7 +131,7 @@ def test_segments_are_merged_and_the_latest_result_wins(server, spec):
     for limit in range(1, 9):
         ep.run_spec("spec.yaml", [f"dataset.limit={limit}"])
     refreshed = [ep.run_spec("spec.yaml", refresh=True) for _ in range(4)][-1]
-    assert len(segments()) < 4
+    assert max(len(segments("results")), len(segments("replies"))) < 4
     assert list(ep.run_spec("spec.yaml").rows["output"]) == list(refreshed.rows["output"])
 
 
@@ -138,6 +140,9 @@ def test_cache_info_and_prune(project, server, spec):
     project.run()
     info = project.cli("cache", "info", "--json").json
     assert (info["results"], info["stages"][0]["stage"]) == (3, "spec: target")
+    assert (info["replies"], info["models"][0]["model"]) == (3, "hosted_vllm/m")
+    old = project.write("outputs/cache/v1/0123/old.parquet", "results of release 0.1")
     assert project.cli("cache", "prune", "--json").json["stages"] == 0
+    assert not old.exists()
     assert project.cli("cache", "prune", "--all", "--json").json["bytes"] == info["bytes"]
     assert project.run().run["stages"]["target"]["computed"] == 3

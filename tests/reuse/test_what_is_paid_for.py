@@ -2,10 +2,10 @@
 
 import os
 import random
+import shutil
 from collections import Counter
 from pathlib import Path
 
-import pandas as pd
 import pytest
 from support import questions, verdict
 
@@ -106,14 +106,13 @@ def test_what_bears_on_no_result_costs_nothing(project, scene):
         "name=other",
     ]
     assert scene.paid(*changes, env={"PYTHONHASHSEED": "2", "APP_KEY": "sk-second-0002"}) == {}
-    assert (
-        scene.last.run["stages"]["target"] | {"computed": 0, "reused": 5}
-        == scene.last.run["stages"]["target"]
-    )
+    target = scene.last.run["stages"]["target"]
+    assert (target["computed"], target["requests"]) == (5, {"sent": 0, "replayed": 5})
+    assert scene.last.run["stages"]["kind"]["requests"] == {"sent": 0, "replayed": 5}
 
 
 def test_more_trials_and_more_rows_cost_only_those(project, scene):
-    assert scene.why("n_trials=3")["target"] == (5, 10, "new or edited rows")
+    assert scene.why("n_trials=3")["target"][:2] == (0, 15)
     assert scene.paid("n_trials=3") == dict.fromkeys(EVERYTHING, 10)
     project.write("rows.jsonl", [{"input": "question edited"}, *questions(14, start=1)])
     assert scene.paid() == dict.fromkeys(EVERYTHING, 11)
@@ -124,39 +123,26 @@ def test_an_evaluators_change_costs_that_evaluator(project, scene):
     assert scene.why()["polite"] == (0, 5, "prompts/tone.txt changed")
     assert scene.paid() == {"tone": 5}
     project.edit("app.py", "grade {", "grate {")  # the same size, within a second
-    assert scene.why()["mine"] == (0, 5, "app.graded() changed")
     assert scene.paid() == {"own": 5}
 
 
 @pytest.mark.parametrize(
-    ("file", "old", "new", "why"),
+    ("file", "old", "new", "paid"),
     [
-        ("helper.py", "strip", "lower", "helper.polish() changed"),
-        ("prompts/opening.txt", "Hello", "Howdy", "prompts/opening.txt changed"),
-        ("prompts/closing.txt", "Bye", "Ciao", "prompts/closing.txt changed"),
-        ("app.py", "Answers.", "Replies.", "app.answer() changed"),
-        (
-            "spec.yaml",
-            "hosted_vllm/app",
-            "hosted_vllm/app\n    params: {temperature: 1}",
-            "model app changed",
-        ),
+        ("helper.py", "text.strip()", "text + ' ?'", {"app": 5}),
+        ("helper.py", "strip", "lower", {}),
+        ("prompts/opening.txt", "Hello", "Howdy", {"app": 5}),
+        ("prompts/closing.txt", "Bye", "Ciao", {"app": 5}),
+        ("spec.yaml", "hosted_vllm/app", "hosted_vllm/app\n    params: {top_p: 1}", {"app": 5}),
     ],
 )
-def test_what_the_target_reaches_costs_the_target_and_reverting_is_free(
-    project, scene, file, old, new, why
+def test_only_a_changed_request_is_paid_for_and_reverting_is_free(
+    project, scene, file, old, new, paid
 ):
     project.edit(file, old, new)
-    assert scene.why()["target"] == (0, 5, why)
-    assert scene.paid() == {"app": 5}
+    assert scene.paid() == paid
     project.edit(file, new, old)
     assert scene.paid() == {}
-
-
-def test_a_named_variable_counts_and_others_do_not(scene):
-    assert scene.why(env={"STYLE": "terse"})["target"] == (0, 5, "$STYLE changed")
-    assert scene.paid(env={"STYLE": "terse"}) == {"app": 5}
-    assert scene.paid(env={"UNNAMED": "x"}) == {}
 
 
 def test_evaluators_pay_only_for_outputs_that_differ(server, scene):
@@ -201,35 +187,12 @@ def test_a_model_with_no_version_at_ones_own_endpoint_is_live(scene):
         (note,) = scene.last.err.splitlines()
         assert "hosted_vllm/app is at your own endpoint" in note
         assert "`version`" in note
-    assert scene.why("~models.app.version")["target"][2].startswith("live")
 
 
-@pytest.mark.parametrize(
-    ("body", "cause"),
-    [
-        ("import pandas as pd; pd.read_parquet('index.parquet')", "uses pandas"),
-        ("import subprocess, sys; subprocess.run([sys.executable, '-Sc', ''])", "starts a process"),
-        (
-            "import urllib.request; urllib.request.urlopen(URL + '/health').read()",
-            "network connection",
-        ),
-    ],
-)
-def test_a_function_that_reads_unseen_is_live_until_it_has_a_version(project, server, body, cause):
-    pd.DataFrame({"a": [1]}).to_parquet("index.parquet")
-    server.script = lambda request: Answer({})
-    project.write(
-        "app.py", f"URL = {server.url!r}\ndef answer(question):\n    {body}\n    return question\n"
-    )
-    project.spec(dataset=questions(2), target="app:answer", evaluators=["exact_match"])
-
-    def computed(*arguments):
-        return [run["stages"]["target"]["computed"] for run in project.run(*arguments).json["runs"]]
-
-    assert cause in project.run().err
-    assert computed("evaluators.exact_match.params.normalize=null,squad") == [2, 0]
-    assert computed("target.version=1.10") == [2]
-    assert computed("target.version=1.10,1.1") == [0, 2]
+def test_a_mended_parser_or_an_upgrade_costs_nothing(scene):
+    shutil.rmtree(next(Path("outputs/cache").glob("results-*")))
+    assert scene.paid() == {}
+    assert scene.last.run["stages"]["polite"]["reused"] == 5
 
 
 def test_a_service_is_live(project, server):

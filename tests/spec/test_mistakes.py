@@ -166,8 +166,7 @@ def test_a_mapping_that_fits_no_output_stops_the_run_there(project, name, inputs
     project.spec(dataset=questions(200), target="app:answer", evaluators={name: {"inputs": inputs}})
     assert said in project.run(code=2).err
     assert len(Path("calls").read_text()) == 8
-    fixed = project.run(f"evaluators.{name}.inputs.output=output.answer")
-    assert fixed.run["stages"]["target"]["reused"] == 8
+    assert project.run(f"evaluators.{name}.inputs.output=output.answer").run["rows"] == 200
 
 
 def test_a_path_that_fits_no_reply_of_a_service_stops_the_run(project, server):

@@ -1,0 +1,277 @@
+"""An exchange: one model request of a call, from its key to its stored reply, cost and span."""
+
+import asyncio
+import itertools
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Self
+
+from xxhash import xxh3_128_digest
+
+from evalpipe.cache.replies import Miss, StoredReply
+from evalpipe.core.call import Call, Usage, inside
+from evalpipe.core.errors import Stop
+from evalpipe.core.secrets import has_secrets, holds_secret
+from evalpipe.core.values import dumps
+from evalpipe.data import tracing
+from evalpipe.llm.endpoint import Endpoint
+from evalpipe.llm.protocols import Reading, text_of
+
+UNSEEN_CLIENT = "the app makes model requests with a client that evalpipe can't measure or replay"
+
+_POLL_SECONDS = 0.01
+_CHARACTERS_A_TOKEN = 4
+_SAMPLES = threading.Lock()
+"""Guards `Call.samples`, which the calls of a batch function share."""
+
+
+@dataclass(slots=True)
+class Request:
+    """`content` is all that can change the reply, and is what the key hashes."""
+
+    content: bytes
+    messages: Sequence[dict[str, Any]] = ()
+    is_embedding: bool = False
+    is_stream: bool = False
+    reads_remotely: bool = False
+    blocks_loop: bool = False
+    """Whether it is a blocking call made on an event loop, which must wait for no other."""
+
+
+class Status(Enum):
+    OPEN = "open"
+    REPLAYED = "replayed"
+    ANSWERED = "answered"
+    REDIRECTED = "redirected"
+    FAILED = "failed"
+    REFUSED = "not sent, since the run had stopped"
+
+
+class Exchange:
+    """It ends in `replay`, `answer` or `fail`. As a context manager, an exception fails it."""
+
+    def __init__(self, call: Call, endpoint: Endpoint, request: Request) -> None:
+        self.call = call
+        self.endpoint = endpoint
+        self.request = request
+        self.status = Status.OPEN
+        self.digest = xxh3_128_digest(endpoint.group.name.encode() + request.content)
+        self.key = self._take_key()
+        self.stored: StoredReply | None = None
+        self.failure: Any = None
+        """What the app was given, if the request failed."""
+        self.gives_id = False
+        self.names_expired_id = False
+        self.close_stream: Callable[[], None] | None = None
+        """Set while its reply is a stream that the app has not finished."""
+        self.free_place: Callable[[], None] | None = None
+        self._began = time.time_ns()
+        self._sent_at: float | None = None
+        self._is_waiting = True
+        if call.row is not None:
+            call.exchanges.append(self)
+        call.count_requests(opened=1)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            self.fail(error)
+
+    @property
+    def estimated_tokens(self) -> float:
+        if not self.endpoint.channel.limiter.tokens:
+            return 0
+        return len(self.request.content) / _CHARACTERS_A_TOKEN + self.endpoint.output_tokens
+
+    def look_up(self) -> StoredReply | Miss:
+        call, replies = self.call, self.call.session.replies
+        if self.key is None or replies is None:
+            return Miss.ABSENT
+        claim = not (self.request.is_stream or self.request.blocks_loop)
+        with inside(None):
+            found = replies.find(self.endpoint.group, self.key, call.is_fresh, call.code, claim)
+        if isinstance(found, StoredReply):
+            self.stored = found
+        return found
+
+    async def wait_for_stored(self) -> StoredReply | None:
+        """The stored reply, if there is one or if the same request is being answered just now."""
+        while self.look_up() is Miss.ON_ITS_WAY:
+            await asyncio.sleep(_POLL_SECONDS)
+        return self.stored
+
+    def replay(self, reading: Reading) -> None:
+        assert self.stored
+        call, usage = self.call, self.endpoint.settings.usage(reading.usage)
+        call.add_usage(usage, self.stored.seconds)
+        if not call.is_repeat:
+            call.session.ledger.count_replayed(call.stage, usage, call.row is not None)
+        self._end(Status.REPLAYED, reading, usage)
+
+    def begin_attempt(self) -> None:
+        self._sent_at = self.call.count_requests()
+
+    def stop_waiting(self) -> None:
+        """From here on the time is the app's own, as while it reads a stream."""
+        if self._is_waiting:
+            self._is_waiting = False
+            self.call.count_requests(opened=-1)
+
+    def answer(self, reading: Reading, content_type: str) -> None:
+        """A reply came with the status 200. It is paid for, and stored if it is whole."""
+        call, endpoint, replies = self.call, self.endpoint, self.call.session.replies
+        usage = endpoint.settings.usage(reading.usage)
+        is_kept = False
+        if replies and self.key and reading.is_whole and not _holds_secret(reading):
+            seconds = call.count_requests() - (self._sent_at or 0.0)
+            self.stored = StoredReply(reading.body, content_type, seconds, time.time())
+            with inside(None):
+                replies.put(endpoint.group, self.key, self.stored)
+            is_kept = not endpoint.live
+        if (bucket := endpoint.channel.limiter.tokens) and usage.tokens:
+            bucket.level += self.estimated_tokens - usage.tokens
+        endpoint.output_tokens = usage.output_tokens
+        call.add_usage(usage)
+        call.session.ledger.count_sent(call.stage, usage, call.row is not None, is_kept)
+        if usage.cost is None:
+            is_news = endpoint.is_undeclared or not usage.has_all_tokens
+            call.session.cannot_measure(self._why_unpriced(usage), is_news)
+        status = Status.FAILED if reading.failure else Status.ANSWERED
+        self._end(status, reading, usage, reading.failure)
+
+    def redirect(self) -> None:
+        self._end(Status.REDIRECTED, None, None)
+
+    def fail(self, error: BaseException) -> None:
+        if self.status is not Status.OPEN:
+            return
+        call = self.call
+        if self._sent_at is not None:
+            call.session.ledger.count_sent(call.stage, None, call.row is not None, False)
+        if isinstance(error, Stop):
+            call.is_stopped = True
+        status = Status.REFUSED if isinstance(error, Stop) else Status.FAILED
+        self._end(status, None, None, f"{type(error).__name__}: {error}")
+
+    def _take_key(self) -> bytes | None:
+        """An embedding depends on the request alone. A sample also belongs to its row and turn."""
+        call, request = self.call, self.request
+        if request.reads_remotely or (call.is_spot_check and self.endpoint.live):
+            return None
+        if request.is_embedding:
+            return self.digest
+        if call.row is None:
+            return None
+        with _SAMPLES:
+            for ordinal in itertools.count():
+                key = xxh3_128_digest(b"%s%s%d" % (self.digest, call.row, ordinal))
+                if key not in call.samples:
+                    break
+            call.samples.add(key)
+        return key
+
+    def _end(
+        self, status: Status, reading: Reading | None, usage: Usage | None, error: str | None = None
+    ) -> None:
+        call, session = self.call, self.call.session
+        self.status = status
+        self.stop_waiting()
+        if self.key and not self.stored and session.replies:
+            session.replies.release(self.key)
+        if status in (Status.FAILED, Status.REFUSED):
+            call.samples.discard(self.key or b"")
+            if call.row is None:
+                session.failures_outside_rows.append(status)
+        elif self.endpoint.live and session.replies:
+            self.endpoint.note_live()
+        kind = "embedding" if self.request.is_embedding else "llm"
+        tracing.record_request(
+            call,
+            self.endpoint.settings.name,
+            kind,
+            self._began,
+            lambda: self._attributes(reading, usage),
+            error,
+        )
+
+    def _attributes(self, reading: Reading | None, usage: Usage | None) -> dict[str, Any]:
+        attributes: dict[str, Any] = {}
+        if not self.request.is_embedding:
+            said = [{"role": "assistant", "content": reading.said}] if reading else []
+            for side, messages in (("input", self.request.messages), ("output", said)):
+                for number, message in enumerate(messages):
+                    name = f"llm.{side}_messages.{number}.message"
+                    attributes[f"{name}.role"] = message.get("role")
+                    attributes[f"{name}.content"] = text_of(message.get("content"))
+        if usage and usage.has_all_tokens:
+            attributes["llm.token_count.prompt"] = usage.input_tokens
+            attributes["llm.token_count.completion"] = usage.output_tokens
+        return attributes
+
+    def _why_unpriced(self, usage: Usage) -> str:
+        settings = self.endpoint.settings
+        if usage.has_all_tokens:
+            return self.endpoint.lacks_price()
+        if self.request.is_stream:
+            return (
+                f"a stream from {settings.name} had no token count. Read it to its end, and in "
+                'OpenAI\'s format ask for stream_options={"include_usage": True}'
+            )
+        return f"a reply from {settings.name} had no token count"
+
+
+def _holds_secret(reading: Reading) -> bool:
+    """A stream may split a secret among its pieces, so those are joined first."""
+    return has_secrets() and holds_secret(dumps(reading.texts()))
+
+
+def count_unseen(call: Call) -> None:
+    """A model request is about to go through a client whose replies can't be read."""
+    try:
+        call.session.check_sending()
+    except Stop:
+        call.is_stopped = True
+        raise
+    if call.row is None:
+        call.session.pay_for_unseen(call, Usage.unknown(), UNSEEN_CLIENT)
+    else:
+        call.unseen_requests += 1  # its spans may yet report the tokens
+
+
+def end_call(call: Call, is_error: bool) -> None:
+    """Close the streams that a call left open. After an error, give up its last sampled reply.
+
+    That reply may be the error's cause. One that an earlier run paid for is kept for other code,
+    so that mending a slip in the function costs nothing.
+    """
+    for exchange in call.exchanges:
+        if exchange.close_stream:
+            exchange.close_stream()
+    replies = call.session.replies
+    if not is_error or replies is None or call.is_stopped or call.is_spot_check:
+        return
+    for exchange in reversed(call.exchanges):
+        if exchange.status is Status.FAILED:  # that is the likelier cause
+            return
+        if exchange.request.is_embedding:
+            continue
+        if exchange.key and exchange.stored:
+            group = exchange.endpoint.group
+            if exchange.status is Status.ANSWERED:
+                replies.drop(group, exchange.key)
+            elif exchange.status is Status.REPLAYED:
+                doubted = exchange.stored._replace(time=time.time(), failed_under=call.code)
+                replies.put(group, exchange.key, doubted)
+        return
+
+
+def has_unanswered(call: Call) -> bool:
+    """Whether one of the call's requests failed, and was not answered when it was made again."""
+    failed = {each.digest for each in call.exchanges if each.status is Status.FAILED}
+    answered = (Status.ANSWERED, Status.REPLAYED)
+    return bool(failed - {each.digest for each in call.exchanges if each.status in answered})

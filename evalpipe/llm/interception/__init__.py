@@ -1,0 +1,1 @@
+"""Takes the model requests that an app makes with its own clients through the run's endpoints."""
