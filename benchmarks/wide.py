@@ -20,6 +20,7 @@ def same(output, expected):
 API = "import evalpipe as ep, pandas as pd; ep.evaluate(pd.read_parquet('rows.parquet'), ['exact_match']).to_pandas()"
 TARGET = [
     "target=app:answer",
+    "target.version=1",
     "evaluators.contains.inputs.output=output.answer",
     "evaluators.mrr.inputs={retrieved_ids:'output.passages[*].id',relevant_ids:score}",
 ]
@@ -69,7 +70,6 @@ def measure(url: str, size: int) -> dict[str, Timing]:
         "CSV, exact match by slice": run("rows.csv", "evaluators=exact_match", "group_by=topic"),
         "A DataFrame, to_pandas": timed([sys.executable, "-c", API], url),
         "Own function": run("rows.parquet", "evaluators=app:same"),
-        "Own function, cached": run("rows.parquet", "evaluators=app:same"),
         "Target with nested outputs": run("rows.parquet", *TARGET),
         "The same, cached": run("rows.parquet", *TARGET),
         "The same, plan": evalpipe(url, "plan", "rows.parquet", *TARGET),

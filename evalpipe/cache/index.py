@@ -41,6 +41,8 @@ class Index:
 
     def locate(self, key: bytes) -> tuple[Segment, int] | None:
         """The segment and the row of one entry."""
+        if not self._segments:
+            return None
         high, low = np.frombuffer(key, "<u8")
         place = self._high.searchsorted(high)
         if place == len(self) or self._high[place] != high or self._low[place] != low:

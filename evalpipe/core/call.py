@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from evalpipe.llm.session import Session
 
 
+_COUNTING = threading.Lock()
+
+
 @dataclass(slots=True)
 class Usage:
     """Tokens and dollars. One request at an unknown price makes the cost None, never too low."""
@@ -84,11 +87,10 @@ class Call:
     trace_id: str | None = None
     linked_trace: str | None = None
     spans: list[Any] = field(default_factory=list)
-    lock: threading.Lock = field(default_factory=threading.Lock)
 
     def count_requests(self, opened: int = 0, in_flight: int = 0) -> float:
         """Note a change in the call's requests, and give the time on its flight clock."""
-        with self.lock:
+        with _COUNTING:
             now = time.perf_counter()
             if self.in_flight:
                 self.flight_clock += (now - self.counted_at) / self.in_flight
@@ -100,7 +102,7 @@ class Call:
             return self.flight_clock
 
     def add_usage(self, usage: Usage, replayed_seconds: float = 0.0) -> None:
-        with self.lock:
+        with _COUNTING:
             self.usage = self.usage or Usage()
             self.usage.add(usage)
             self.replayed_seconds += replayed_seconds
@@ -128,16 +130,20 @@ def running(call: Call) -> Iterator[None]:
         RUNNING.remove(call)
 
 
-@contextmanager
-def inside(call: Call | None) -> Iterator[None]:
+class inside:
     """Inside, code works for this call. With None it is no part of the app."""
-    call_token = CALL.set(call)
-    outside_token = OUTSIDE.set(call is None)
-    try:
-        yield
-    finally:
-        OUTSIDE.reset(outside_token)
-        CALL.reset(call_token)
+
+    __slots__ = ("_call", "_tokens")
+
+    def __init__(self, call: Call | None) -> None:
+        self._call = call
+
+    def __enter__(self) -> None:
+        self._tokens = CALL.set(self._call), OUTSIDE.set(self._call is None)
+
+    def __exit__(self, *_: object) -> None:
+        CALL.reset(self._tokens[0])
+        OUTSIDE.reset(self._tokens[1])
 
 
 def candidate_calls() -> list[Call]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from urllib.parse import urlsplit
 
 from evalpipe.cache.replies import ReplyGroup
@@ -46,20 +46,25 @@ class Endpoint:
         entry = _entry(self.settings, price="{input: DOLLARS, output: DOLLARS}")
         return f"{self.settings.name} has no known price. Give it one per million tokens: {entry}"
 
-    @asynccontextmanager
-    async def place(self, blocks_loop: bool) -> AsyncIterator[None]:
+    def place(self, blocks_loop: bool) -> AbstractAsyncContextManager[None]:
         """A place in the limiter's window, and in the budget.
 
         A request that blocks an event loop waits for neither, since those who hold the places may
         need that loop in order to finish.
         """
-        async with AsyncExitStack() as stack:
-            if not blocks_loop:
-                await stack.enter_async_context(self.channel.limiter)
-            if self.session.max_cost is not None:
-                await self.session.reserve(may_wait=not blocks_loop)
-                stack.callback(self.session.ledger.release)
-            yield
+        window = nullcontext() if blocks_loop else self.channel.limiter
+        return window if self.session.max_cost is None else self._budgeted(window, blocks_loop)
+
+    @asynccontextmanager
+    async def _budgeted(
+        self, window: AbstractAsyncContextManager[None], blocks_loop: bool
+    ) -> AsyncIterator[None]:
+        async with window:
+            await self.session.reserve(may_wait=not blocks_loop)
+            try:
+                yield
+            finally:
+                self.session.ledger.release()
 
 
 def reply_group(settings: ModelSettings) -> ReplyGroup:

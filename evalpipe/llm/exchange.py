@@ -12,7 +12,7 @@ from typing import Any, Self
 from xxhash import xxh3_128_digest
 
 from evalpipe.cache.replies import Miss, StoredReply
-from evalpipe.core.call import Call, Usage, inside
+from evalpipe.core.call import Call, Usage
 from evalpipe.core.errors import Stop
 from evalpipe.core.secrets import has_secrets, holds_secret
 from evalpipe.core.values import dumps
@@ -93,8 +93,7 @@ class Exchange:
         if self.key is None or replies is None:
             return Miss.ABSENT
         claim = not (self.request.is_stream or self.request.blocks_loop)
-        with inside(None):
-            found = replies.find(self.endpoint.group, self.key, call.is_fresh, call.code, claim)
+        found = replies.find(self.endpoint.group, self.key, call.is_fresh, call.code, claim)
         if isinstance(found, StoredReply):
             self.stored = found
         return found
@@ -130,17 +129,16 @@ class Exchange:
         if replies and self.key and reading.is_whole and not _holds_secret(reading):
             seconds = call.count_requests() - (self._sent_at or 0.0)
             self.stored = StoredReply(reading.body, content_type, seconds, time.time())
-            with inside(None):
-                replies.put(endpoint.group, self.key, self.stored)
+            replies.put(endpoint.group, self.key, self.stored)
             is_kept = not endpoint.live
         if (bucket := endpoint.channel.limiter.tokens) and usage.tokens:
             bucket.level += self.estimated_tokens - usage.tokens
         endpoint.output_tokens = usage.output_tokens
         call.add_usage(usage)
         call.session.ledger.count_sent(call.stage, usage, call.row is not None, is_kept)
-        if usage.cost is None:
-            is_news = endpoint.is_undeclared or not usage.has_all_tokens
-            call.session.cannot_measure(self._why_unpriced(usage), is_news)
+        # A model that the spec names without a price has been checked, and is no news.
+        if usage.cost is None and (endpoint.is_undeclared or not usage.has_all_tokens):
+            call.session.cannot_measure(self._why_unpriced(usage))
         status = Status.FAILED if reading.failure else Status.ANSWERED
         self._end(status, reading, usage, reading.failure)
 

@@ -78,8 +78,7 @@ class Protocol:
             self.interpret(reading)
         except (AttributeError, LookupError, TypeError):  # not this protocol's shape after all
             reading.is_whole = False
-        errors = (event["error"] for event in reading.events if event.get("error"))
-        if error := next(errors, None):
+        if error := _last(reading.events, "error"):
             reading.failure = _message(error)
         lacks_end = is_cut_short and self.interpret is _chat and b"[DONE]" not in body[-32:]
         reading.is_whole = reading.is_whole and not reading.failure and not lacks_end
@@ -117,7 +116,10 @@ def _message(error: Any) -> str:
 
 
 def _last(events: list[Event], key: str) -> Any:
-    return next((event[key] for event in reversed(events) if event.get(key)), None)
+    for event in reversed(events):
+        if value := event.get(key):
+            return value
+    return None
 
 
 def _usage(read: int | None, wrote: int | None, cached: int | None = 0) -> dict[str, Any]:
@@ -138,7 +140,7 @@ def _chat(reading: Reading) -> None:
             reading.failure = f'the provider ended the reply with "{finish}"'
         if finish or "message" in choice:
             reading.is_whole = True
-    if _last(events, "choices") and b"[DONE]" in reading.body[-32:]:
+    if not reading.is_whole and b"[DONE]" in reading.body[-32:] and _last(events, "choices"):
         reading.is_whole = True
 
 

@@ -145,11 +145,11 @@ class Session:
         settings = next(priced, ModelSettings(name=model))
         return settings.usage({"prompt_tokens": read, "completion_tokens": wrote})
 
-    def cannot_measure(self, why: str, is_news: bool = True) -> None:
+    def cannot_measure(self, why: str) -> None:
         """Something was spent, and its cost is unknown."""
         if self.max_cost is not None:
             self.stop(f"max_cost can't be kept, because {why}")
-        elif is_news:
+        else:
             self.ledger.note(f"the cost is unknown, because {why}")
 
     def _over_budget(self) -> Stop:
