@@ -25,12 +25,14 @@ class StoredReply(NamedTuple):
     """A reply's decoded body, its content type, and the seconds that it took.
 
     `failed_under` is the fingerprint of a function that ended in an error on this reply.
+    `branch` says which of its call's threads got it.
     """
 
     body: bytes
     type: str
     seconds: float
     time: float
+    branch: int = 0
     failed_under: str = ""
 
 
@@ -78,11 +80,12 @@ class _Folder:
 
     def write(self, entries: list[tuple[bytes, StoredReply]]) -> Segment:
         keys, replies = zip(*entries, strict=True)
-        bodies, types, seconds, times, failures = zip(*replies, strict=True)
+        bodies, types, seconds, times, branches, failures = zip(*replies, strict=True)
         columns = {
             "body": arrow.binary(bodies),
             "type": arrow.texts(types),
             "seconds": arrow.numbers(np.array(seconds, np.float64)),
+            "branch": arrow.numbers(np.array(branches, np.int64)),
             "failed_under": arrow.texts(failures),
         }
         table = table_of(keys, times, columns)

@@ -61,4 +61,6 @@ def _estimate(tokens: int | None, cost: float | None, at_most: bool) -> str:
         parts.append("price unknown" if tokens else "the cost of any requests is not yet known")
     elif cost:
         parts.append(f"{about} {wording.dollars(cost)}")
+    if at_most and tokens:
+        parts.append("if each row asks as much as last time")
     return ", ".join(parts)

@@ -32,6 +32,8 @@ from evalpipe.llm.session import JUDGE, Session
 from evalpipe.llm.settings import ModelSettings
 from evalpipe.results.store import find_run
 
+_CUT_SHORT = "If the app builds an index as it loads, make sure that this is not left half built."
+
 
 @dataclass
 class Builder:
@@ -99,7 +101,8 @@ class Builder:
             if not self._session.stopped:
                 raise
         if self._session.stopped:
-            raise Stop(f"the run stopped while the app was loading: {self._session.stopped}")
+            reason = self._session.stopped
+            raise Stop(f"the run stopped while the app was loading: {reason}. {_CUT_SHORT}")
 
     def _function(self, stage: str, reference: Any) -> Any:
         module = reference.rpartition(":")[0] if isinstance(reference, str) else ""
@@ -115,8 +118,7 @@ class Builder:
         self._unimported.add(module)
         self._notes.append(
             f"importing {module} makes a model request that has no stored reply. `plan` sends "
-            "none, so the import was cut short and its functions are not checked. If it builds an "
-            "index, make sure that this is not left half built."
+            "none, so the import was cut short and its functions are not checked. " + _CUT_SHORT
         )
         return unimported
 

@@ -67,6 +67,7 @@ class Call:
     samples: set[bytes] = field(default_factory=set)
     """The keys of the sampled replies that the call has, or is waiting for."""
     exchanges: list["Exchange"] = field(default_factory=list)
+    branches: int = 0
     unseen_requests: int = 0
     """Model requests that went through a client whose replies evalpipe can't read."""
     usage: Usage | None = None
@@ -112,6 +113,9 @@ CALL: ContextVar[Call | None] = ContextVar("evalpipe_call", default=None)
 
 OUTSIDE: ContextVar[bool] = ContextVar("evalpipe_outside", default=False)
 """Where there is no call: whether this is known to be no part of a run's app."""
+
+BRANCH: ContextVar[int] = ContextVar("evalpipe_branch", default=0)
+"""Which of its call's hand-overs to a thread this work is, from 1. The call's own thread has 0."""
 
 RUNNING: list[Call] = []
 """For each run in progress in this process, the call that stands for the run as a whole."""

@@ -14,7 +14,7 @@ from typing import Any
 
 import wrapt
 
-from evalpipe.core.call import CALL, OUTSIDE, RUNNING, candidate_calls, inside
+from evalpipe.core.call import BRANCH, CALL, OUTSIDE, RUNNING, candidate_calls, inside
 
 Values = dict[contextvars.ContextVar[Any], Any]
 
@@ -53,6 +53,9 @@ def _carried(work: Callable[..., Any]) -> Callable[..., Any]:
     context = contextvars.copy_context()
     values: Values = {key: value for key, value in context.items() if key.name in _OPEN_SPANS}
     values |= {CALL: CALL.get(), OUTSIDE: not candidate_calls()}
+    if call := CALL.get():
+        call.branches += 1
+        values[BRANCH] = call.branches
 
     def run(*args: Any, **kwargs: Any) -> Any:
         with _setting(values):

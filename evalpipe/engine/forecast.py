@@ -1,8 +1,10 @@
 """What a plan would reuse, compute and cost, without making a call. `evalpipe plan`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from evalpipe.cache.history import LastRun
 from evalpipe.cache.store import Cache
 from evalpipe.core.call import Usage
 from evalpipe.core.loop import ENGINE
@@ -86,9 +88,11 @@ def _work(
     elif not tally.lacking and why == _NEW_ROWS:
         why = "at most, where the output differs"
     earlier.setdefault(stage.fingerprint.key, []).append(same)
-    each = _typical(
-        station, plan, cache.history.read(label_of(stage, plan)).typical if cache else None
-    )
+    last = cache.history.read(label_of(stage, plan)) if cache else LastRun()
+    each = _typical(station, plan, last.typical)
+    changes = last.changes(stage.fingerprint) if stage.work.runs_user_code else []
+    if each and each.tokens and any(name.startswith("model ") for name in changes):
+        each = replace(each, cost=None)  # the last run's prices may not hold
     tokens = None if each is None and count else round(each.tokens * count) if each else 0
     cost = 0.0 if not count else None if each is None or each.cost is None else each.cost * count
     counts = {"reusable": reusable, "to_compute": count, "why": why}

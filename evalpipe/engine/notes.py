@@ -46,8 +46,8 @@ def of_varying_requests(station: Station) -> list[str]:
     return [
         f"{station.stage.name} sent {wording.plural(count, 'request')} that differ from the last "
         "run's, though its code, settings and rows are the same. Unless you changed a file or an "
-        "index, something in them varies from run to run, such as a timestamp, a random id or the "
-        "order of a set, and they will be paid for every time."
+        "index, something in them varies from run to run, such as a timestamp, a random id, the "
+        "order of a set, or a reply that rows share, and they will be paid for every time."
     ]
 
 

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Self
@@ -12,16 +12,21 @@ from typing import Any, Self
 from xxhash import xxh3_128_digest
 
 from evalpipe.cache.replies import Miss, StoredReply
-from evalpipe.core.call import Call, Usage
+from evalpipe.core.call import BRANCH, Call, Usage
 from evalpipe.core.errors import Stop
 from evalpipe.core.secrets import has_secrets, holds_secret
 from evalpipe.core.values import dumps
 from evalpipe.data import tracing
 from evalpipe.llm.endpoint import Endpoint
+from evalpipe.llm.ledger import UNATTRIBUTED
 from evalpipe.llm.protocols import Reading, text_of
 
 UNSEEN_CLIENT = "the app makes model requests with a client that evalpipe can't measure or replay"
 
+_AT_IMPORT = (
+    "the app asks a model for a reply while it loads. That belongs to no row, so it is paid for "
+    "every time, as is any request that holds it. Only embeddings are replayed there."
+)
 _POLL_SECONDS = 0.01
 _CHARACTERS_A_TOKEN = 4
 _SAMPLES = threading.Lock()
@@ -59,6 +64,7 @@ class Exchange:
         self.request = request
         self.status = Status.OPEN
         self.digest = xxh3_128_digest(endpoint.group.name.encode() + request.content)
+        self.branch = BRANCH.get()
         self.key = self._take_key()
         self.stored: StoredReply | None = None
         self.failure: Any = None
@@ -128,7 +134,7 @@ class Exchange:
         is_kept = False
         if replies and self.key and reading.is_whole and not _holds_secret(reading):
             seconds = call.count_requests() - (self._sent_at or 0.0)
-            self.stored = StoredReply(reading.body, content_type, seconds, time.time())
+            self.stored = StoredReply(reading.body, content_type, seconds, time.time(), self.branch)
             replies.put(endpoint.group, self.key, self.stored)
             is_kept = not endpoint.live
         if (bucket := endpoint.channel.limiter.tokens) and usage.tokens:
@@ -164,14 +170,33 @@ class Exchange:
         if request.is_embedding:
             return self.digest
         if call.row is None:
+            if call.stage != UNATTRIBUTED:
+                call.session.ledger.note(_AT_IMPORT)
             return None
+        key = self._key_of_branch() if self.branch else None
         with _SAMPLES:
-            for ordinal in itertools.count():
-                key = xxh3_128_digest(b"%s%s%d" % (self.digest, call.row, ordinal))
-                if key not in call.samples:
-                    break
+            if key is None or key in call.samples:
+                key = next(self._free_keys())
             call.samples.add(key)
         return key
+
+    def _free_keys(self) -> Iterator[bytes]:
+        for ordinal in itertools.count():
+            key = xxh3_128_digest(b"%s%s%d" % (self.digest, self.call.row or b"", ordinal))
+            if key not in self.call.samples:
+                yield key
+
+    def _key_of_branch(self) -> bytes | None:
+        """Threads that make the same request race, so each looks for the sample that it had."""
+        call, replies = self.call, self.call.session.replies
+        for key in self._free_keys() if replies else ():
+            assert replies
+            found = replies.find(self.endpoint.group, key, call.is_fresh, "", False)
+            if not isinstance(found, StoredReply):
+                break
+            if found.branch == self.branch:
+                return key
+        return None
 
     def _end(
         self, status: Status, reading: Reading | None, usage: Usage | None, error: str | None = None

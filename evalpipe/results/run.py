@@ -155,6 +155,11 @@ class Run:
             raise UsageError(
                 f"The run {self.id} is unfinished, so it can't be a baseline: {reason}"
             )
+        if count := sum(stage.get("fallbacks", 0) for stage in self.summary["stages"].values()):
+            raise UsageError(
+                f"The run {self.id} can't be a baseline: {count} of its results are fallbacks "
+                "after a failed model request. Run it again first."
+            )
         metrics = {name: self.metric(name) for name in self.summary["metrics"]}
         by_id = bool(self.summary["id_column"])
         return Baseline(self.keys(by_id), by_id, metrics)

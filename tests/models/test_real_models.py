@@ -129,6 +129,9 @@ def test_a_real_app_is_replayed_with_its_model_stopped(project, server):
         ]
         live = project.run(*changes)
     replayed = project.run(*changes)
-    assert replayed.run["requests"] == {"sent": 0, "replayed": 12}  # an embedding and an answer a row
+    assert replayed.run["requests"] == {
+        "sent": 0,
+        "replayed": 12,
+    }  # an embedding and an answer a row
     assert list(replayed.table("rows")["output"]) == list(live.table("rows")["output"])
     assert live.run["stages"]["target"]["output_tokens"] > len(app.questions)

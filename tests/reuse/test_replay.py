@@ -113,6 +113,20 @@ def test_a_request_from_the_apps_own_threads_is_its_rows(server, app, way):
     assert len(server.requests) == 64
 
 
+def test_threads_that_make_the_same_request_get_their_own_samples_again(server, app):
+    def vote(delays):
+        def sample(delay):
+            time.sleep(delay)
+            return app.ask("the same")
+
+        with ThreadPoolExecutor(4) as pool:
+            return app.ask(str(list(pool.map(sample, delays))))
+
+    app.run(lambda q: vote([0, 0.03, 0.06, 0.09]), 1)
+    app.run(lambda q: vote([0.09, 0.06, 0.03, 0]), 1)
+    assert len(server.requests) == 5
+
+
 def test_a_request_of_no_known_row_counts_for_the_run_and_is_not_stored(server, app):
     tasks = queue.Queue()
 
@@ -296,6 +310,8 @@ def test_a_failure_is_retried_once_over_and_its_fallback_is_counted(server, app,
     assert (outputs(run), len(server.take())) == (["fine", "Sorry", "fine"], 4)
     assert run.summary["stages"]["target"]["fallbacks"] == 1
     assert "returned a fallback in 1 row" in run.summary["notes"][0]
+    with pytest.raises(ep.UsageError, match="fallbacks"):
+        run.as_baseline()
     server.script = lambda request: "back"
     assert (outputs(app.run(fn, version=1)), len(server.take())) == (["fine", "back", "fine"], 1)
 
