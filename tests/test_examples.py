@@ -107,8 +107,9 @@ def test_a_pages_examples_work(project, page):
     for line in "".join(blocks(page, "console")).splitlines():
         if line.startswith("$ evalpipe "):
             process = project.start(*shlex.split(line, comments=True)[2:])
-            _, err = process.communicate()
-            assert process.returncode in (0, 1), f"{line}\n{err}"
+            out, err = process.communicate()
+            fails_a_gate = "✗" in out and "Traceback" not in err
+            assert process.returncode == fails_a_gate, f"{line}\n{err}"
     for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
         assert (page.parent / link).exists()
 

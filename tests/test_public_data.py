@@ -30,11 +30,12 @@ def test_natural_questions(project, nq):
     gain = found["comparisons"][0]
     assert (gain["verdict"], [round(x, 3) for x in (gain["difference"], *gain["ci"])]) == (
         "better",
-        [0.056, 0.040, 0.072],
+        [0.055, 0.040, 0.071],
     )
     for run in found["runs"]:
         table = ep.load(run["id"]).to_pandas()
-        assert list(table["exact_match_score"]) == list(table["ref_em"])
+        differing = table[table["exact_match_score"] != table["ref_em"]]
+        assert list(differing["output"]) in ([], [""])  # SQuAD's script passes one empty output
 
 
 def test_a_quarter_of_the_rows_settles_it(nq):

@@ -14,6 +14,7 @@ import numpy as np
 from evalpipe.cache.index import Index, Outdated
 from evalpipe.cache.segments import SEGMENT_BYTES, Segment, segments_in, table_of, write_segment
 from evalpipe.core import arrow
+from evalpipe.core.call import Freshness
 
 _CLAIM_SECONDS = 30
 """How long others wait for a reply that one request is fetching, before they send their own."""
@@ -103,8 +104,8 @@ class _Folder:
 class Replies:
     """The reply cache, as one command sees it. Safe from any thread.
 
-    `folder` holds what every command shares, and `own_folder` the replies of live models. A fresh
-    lookup takes only what was stored `since` the command began.
+    `folder` holds what every command shares, and `own_folder` the replies of live models. The
+    command began at `since`.
     """
 
     def __init__(self, folder: Path, own_folder: Path, since: float, damaged: set[Path]) -> None:
@@ -123,7 +124,7 @@ class Replies:
         return [folder.path for folder in self._folders.values()]
 
     def find(
-        self, group: ReplyGroup, key: bytes, is_fresh: bool, code: str, claim: bool
+        self, group: ReplyGroup, key: bytes, freshness: Freshness, code: str, claim: bool
     ) -> StoredReply | Miss:
         """The reply under a key, unless the function whose fingerprint is `code` failed on it.
 
@@ -132,7 +133,7 @@ class Replies:
         with self._lock:
             reply = self._folder(group).get(key)
             if reply and reply.body:
-                is_old = is_fresh and reply.time < self.since
+                is_old = reply.time < freshness.since(self.since)
                 if not is_old and not (code and reply.failed_under == code):
                     return reply
             if claim:

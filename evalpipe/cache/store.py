@@ -13,7 +13,7 @@ from evalpipe.cache.maintenance import HISTORY, REPLIES, RESULTS, UNFINISHED, me
 from evalpipe.cache.reads import Reads
 from evalpipe.cache.replies import Replies
 from evalpipe.cache.results import StageCache
-from evalpipe.core.call import inside
+from evalpipe.core.call import Freshness, inside
 
 _FLUSH_SECONDS = 0.4
 
@@ -39,9 +39,11 @@ class Cache:
         self.history = History(self.folder / HISTORY)
         self._stages: list[StageCache] = []
 
-    def stage(self, label: str, fingerprint: Fingerprint, reads: Reads, fresh: bool) -> StageCache:
+    def stage(
+        self, label: str, fingerprint: Fingerprint, reads: Reads, freshness: Freshness
+    ) -> StageCache:
         folder = self.own_folder if fingerprint.live else self.folder / RESULTS
-        since = self.since if fresh else 0.0
+        since = freshness.since(self.since)
         self._stages.append(StageCache(folder / fingerprint.key, label, reads, since, self.damaged))
         return self._stages[-1]
 

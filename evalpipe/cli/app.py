@@ -1,5 +1,6 @@
 """Puts the commands together, and turns what they raise into a message and an exit code."""
 
+import atexit
 import gc
 import os
 import signal
@@ -10,7 +11,7 @@ import typer
 
 from evalpipe import __version__
 from evalpipe.cli import datasets, project, results, running, traces
-from evalpipe.cli.output import Interrupted, flush, note
+from evalpipe.cli.output import Exit, Interrupted, flush, note
 from evalpipe.core.errors import Stop, UsageError
 
 _EXAMPLES = """\b
@@ -82,6 +83,19 @@ def _interrupt(number: int, _: object) -> None:
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() == "ascii":  # then no variable or path could hold an accent
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    try:
+        _main()
+    except SystemExit as exit_:
+        if Exit.may_leave_threads:
+            atexit._run_exitfuncs()
+            flush()
+            os._exit(exit_.code if isinstance(exit_.code, int) else 0)
+        raise
+
+
+def _main() -> None:
     gc.set_threshold(100_000, 20, 100)  # rows make many small objects, and hardly any cycles
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)

@@ -1,5 +1,6 @@
 """Where output goes: results to stdout, and everything else to stderr."""
 
+import io
 import os
 import sys
 from functools import cache
@@ -35,14 +36,35 @@ class Interrupted(KeyboardInterrupt):
         Interrupted.code = code
 
 
+class Exit:
+    """How the process is to end."""
+
+    may_leave_threads = False
+    """Whether a call may have timed out, so that waiting for its threads could take for ever."""
+
+
+class _Pipe(io.FileIO):
+    """A reader that has gone, as `head` does, changes neither the run nor its exit code."""
+
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
+
+
 @cache
 def results() -> TextIO:
     """The real stdout. From the first call on, whatever else prints goes to stderr instead."""
     sys.stdout.flush()
     encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
-    kept = os.fdopen(os.dup(1), "w", encoding=encoding, errors="replace")
+    kept = io.TextIOWrapper(io.BufferedWriter(_Pipe(os.dup(1), "w")), encoding, "replace")
     os.dup2(2, 1)
-    sys.stdout = sys.stderr
+    errors = _Pipe(2, "w", closefd=False)
+    sys.stderr.flush()
+    sys.stdout = sys.stderr = io.TextIOWrapper(
+        io.BufferedWriter(errors), sys.stderr.encoding, "backslashreplace", line_buffering=True
+    )
     return kept
 
 

@@ -82,7 +82,7 @@ def compare(
       evalpipe compare before after
       evalpipe compare 20250630-091500-3f9a1c rag --markdown verdict.md
     """
-    from evalpipe.cli.summary import print_regressions
+    from evalpipe.cli.summary import print_origins, print_regressions
     from evalpipe.core.values import digest
     from evalpipe.report.html import write_report
     from evalpipe.results.compare import compare_runs
@@ -105,6 +105,7 @@ def compare(
     print_sweep(sweep, json, junit, markdown)
     if not json:
         print_regressions(sweep)
+        print_origins(sweep)
 
 
 def baseline(run: RunName, file: Path, json: Json = False, outputs: Outputs = None) -> None:

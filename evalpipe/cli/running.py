@@ -1,5 +1,6 @@
 """The commands that run things: run, plan and cache."""
 
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -7,9 +8,14 @@ from typing import Annotated, Any
 
 import typer
 
-from evalpipe.cli.output import Json, Outputs, note, print_json, report, results
+from evalpipe.cli.output import Exit, Json, Outputs, note, print_json, report, results
 
 EVERY_STAGE = "*"
+_TEMPORARY = re.compile(
+    r"(HTTP|code:) (200|408|409|429|5\d\d)|time(d )?out|no reply|connection|rate ?limit|unavailable"
+    r"|worker died|reply is unreadable",
+    re.IGNORECASE,
+)
 
 SpecFile = Annotated[
     Path,
@@ -60,6 +66,9 @@ def run(
     ] = False,
     junit: JunitFile = None,
     markdown: MarkdownFile = None,
+    run_note: Annotated[
+        str | None, typer.Option("--note", metavar="TEXT", help="What this run is trying.")
+    ] = None,
 ) -> None:
     """Run a spec, paying only for what changed.
 
@@ -69,19 +78,27 @@ def run(
       evalpipe run configs/rag.yaml dataset.limit=10 n_trials=3 --json
       evalpipe run answers.csv evaluators=correctness judge=openai/gpt-4o-mini
     """
+    from evalpipe.cli import watchdog
     from evalpipe.config.loading import command_for, load_plans
+    from evalpipe.engine.caller import Caller
     from evalpipe.engine.runner import execute
 
     more = {"resume": resume, "cache": not no_cache, "until_decided": until_decided}
-    options = _options(outputs, refresh, progress=True, **more)
+    options = _options(outputs, refresh, progress=True, note=run_note, **more)
     again = f"evalpipe {shlex.join(_unresumed(sys.argv[1:]))} --resume"
     try:
         with command_for(spec, overrides or [], options) as command:
             plans, places = load_plans(spec, overrides or [], command)
             for text in dict.fromkeys(text for plan in plans for text in plan.notes):
                 note(text)
+            caller = Caller()
+            timeouts = [plan.pipeline.execution.timeout for plan in plans]
+            if any(stage.work.runs_user_code for p in plans for stage in p.stages if stage.work):
+                longest = None if None in timeouts else max(filter(None, timeouts))
+                watchdog.watch(longest, lambda: caller.is_stuck)
+                Exit.may_leave_threads = any(timeouts)
             with places.named():
-                sweep = execute(plans, command)
+                sweep = execute(plans, command, caller)
     except KeyboardInterrupt:
         note("interrupted" + f". Finished work is kept; to go on: {again}" * options.cache)
         raise
@@ -90,9 +107,15 @@ def run(
         note(text)
     print_sweep(sweep, json, junit, markdown)
     is_complete = all(each.is_complete for each in sweep)
-    if not is_complete and options.cache:
+    if options.cache and any(map(_may_finish, sweep)):
         note(f"finished work is kept; to do the rest: {again}")
     raise typer.Exit(0 if sweep.passed else 1 if is_complete else 3)
+
+
+def _may_finish(run: Any) -> bool:
+    """Whether running it again could complete it, with at most a key or a limit changed."""
+    causes = (cause["error"] for cause in run.summary["errors"])
+    return not run.is_complete and (run.summary["stopped"] or any(map(_TEMPORARY.search, causes)))
 
 
 def _unresumed(arguments: list[str]) -> list[str]:
@@ -103,18 +126,18 @@ def _unresumed(arguments: list[str]) -> list[str]:
 
 
 def print_sweep(sweep: Any, json: bool, junit: Path | None, markdown: Path | None) -> None:
-    if json:
-        print_json(sweep.to_dict())
-    else:
-        from evalpipe.cli.summary import print_summary
-
-        print_summary(sweep)
     for path, form in ((junit, "junit"), (markdown, "markdown")):
         if path:
             from evalpipe.report import ci
 
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(getattr(ci, form)(sweep), encoding="utf-8")
+    if json:
+        print_json(sweep.to_dict())
+    else:
+        from evalpipe.cli.summary import print_summary
+
+        print_summary(sweep)
 
 
 def plan(

@@ -29,6 +29,7 @@ def print_summary(sweep: Sweep) -> None:
 
 def _run(run: Run) -> None:
     facts = [wording.size(run), wording.duration(run.summary["seconds"]), wording.money(run)]
+    facts.append(run.summary.get("note") or "")
     line((run.name, "bold"), "  ", " · ".join(filter(None, facts)))
     line()
     rows: list[list[Cell]] = []
@@ -127,6 +128,9 @@ def _sweep(sweep: Sweep) -> None:
         )
     _verdicts(sweep)
     line()
+    ranks = ([each["metric"], wording.ranking(sweep, each)] for each in sweep.ranking)
+    table(None, ranks)
+    line()
     for run in sweep:
         partial = (
             f"{n} {wording.counts(f)}" for n, f in run.metrics.items() if f["skipped"] + f["errors"]
@@ -154,12 +158,23 @@ def _verdicts(sweep: Sweep) -> None:
     table(["metric", "change", "interval", "p", "verdict"], rows, right=[1, 3])
     if len(shown) < len(every):
         line((f"{len(every) - len(shown)} more verdicts are in the report and in --json.", "dim"))
+    if told := wording.correction(sweep):
+        line((told, "dim"))
     remarks: dict[str, list[str]] = {}
     for each in every:
         for remark in wording.remarks(each):
             remarks.setdefault(remark, []).append(each["metric"])
     for remark, names in list(remarks.items())[:6]:
         line((f"{', '.join(dict.fromkeys(names))}: {remark}", "yellow"))
+
+
+def print_origins(sweep: Sweep) -> None:
+    """What differs between runs that no sweep has labelled."""
+    first_of = {each["candidate"]: each for each in sweep.comparisons}
+    for run, label in zip(sweep, sweep.labels, strict=True):
+        changes = wording.spec_changes(first_of[run.id]) if run.id in first_of else ""
+        if told := " · ".join(filter(None, [wording.origin(run), changes])):
+            line((f"{label}: {told}", "dim"))
 
 
 def print_regressions(sweep: Sweep) -> None:

@@ -57,8 +57,8 @@ class Names:
 
     def function(self, reference: Any) -> Callable[..., Any]:
         """What `module:function` or `path/to/file.py:function` names. A function is itself."""
-        if callable(reference):
-            return reference  # type: ignore[no-any-return]
+        if not isinstance(reference, str):
+            return _callable(reference)  # type: ignore[no-any-return]
         place, _, name = reference.rpartition(":")
         if not place or not name.replace(".", "_").isidentifier():
             fixed = ":".join(reference.rsplit(".", 1))
@@ -70,7 +70,7 @@ class Names:
                 own = [key for key, item in vars(found).items() if callable(item) and key[0] != "_"]
                 raise UsageError(f'names "{name}", which is not in {place}.{suggest(step, own)}')
             found = getattr(found, step)
-        if not callable(found):
+        if not callable(found := _callable(found)):
             raise UsageError(
                 f'names "{reference}", which is a {type(found).__name__} and no function.'
             )
@@ -92,8 +92,17 @@ class Names:
                 near = (
                     self.near(place.replace(".", "/") + ".py").replace(".py", "").replace("/", ".")
                 )
+                near = self._in_src(place) or near
                 raise UsageError(f'names the module "{place}", which is not found.{near}') from None
             raise UsageError(f"can't import {place}: {described(error)}") from None
+
+    def _in_src(self, place: str) -> str:
+        stem = place.replace(".", "/")
+        for folder in self.folders:
+            for file in (folder / f"src/{stem}.py", folder / f"src/{stem}/__init__.py"):
+                if file.is_file():
+                    return " It is under src/: run `pip install -e .`, or set PYTHONPATH=src."
+        return ""
 
     def _file_of(self, place: str) -> Path:
         """The module's file if it is in one of the folders, and else a path that is no file."""
@@ -130,6 +139,11 @@ class Names:
             for path in folder.glob(depth)
         ]
         return suggest(text, near) if closest(text, near) else ""
+
+
+def _callable(found: Any) -> Any:
+    """A chain, or another object that is run through `invoke`, stands for that method."""
+    return found if callable(found) else getattr(found, "invoke", found)
 
 
 def _resolves_to(name: str, file: Path) -> bool:

@@ -15,7 +15,8 @@ from evalpipe.core.errors import Key, UsageError
 
 MOST_RUNS = 1000
 _FORM = re.compile(r"(~|\+{0,2})([^=\s]+?)(?:=(.*))?", re.DOTALL)
-_GRAMMAR = re.compile(r"""['"\[]|\{[^{}]*:|\{\}|(range|choice|sort|int|float|str|bool)\(""")
+_FUNCTIONS = "range|choice|sort|shuffle|tag|interval|glob|int|float|str|bool|json_str|extend_list"
+_GRAMMAR = re.compile(rf"""['"\[]|\{{[^{{}}]*:|\{{\}}|({_FUNCTIONS})\(""")
 _LISTS = ("evaluators", "group_by")
 """Here `a,b` is a list: a sweep over these would have nothing to compare."""
 _RIVALS = {
@@ -60,18 +61,27 @@ def _options(text: str) -> list[Override]:
 
 def _values(text: str, override: Override) -> list[Any]:
     """Hydra reads quotes, lists, dicts and functions. Plain text it would refuse or alter."""
-    if _GRAMMAR.match(text) or re.search(""",['"]""", text):
+    if _GRAMMAR.match(text) or re.search(r""",(['"\[]|\{[^{}]*:)""", text):
         from hydra.core.override_parser.overrides_parser import OverridesParser
         from hydra.errors import HydraException
 
         parser = OverridesParser.create()
         try:
             parsed = parser.parse_override(f"key={text}")
+            if text.startswith(("glob(", "extend_list(")) or parsed.is_interval_sweep():
+                function = text.partition("(")[0]
+                raise UsageError(
+                    f"{override.typed}: {function}() is not supported. List the values, as in "
+                    "a,b, or use range(). For the text itself, put it in quotes."
+                )
             if not parsed.is_sweep_override():
                 return [parsed.value()]
             choices = itertools.islice(parsed.sweep_string_iterator(), MOST_RUNS + 1)
             return [parser.parse_override(f"key={choice}").value() for choice in choices]
-        except HydraException:
+        except HydraException as error:
+            if re.fullmatch(rf"({_FUNCTIONS})\(.*\)", text) and not is_prompt(override.key):
+                reason = str(error).partition("\n")[0]
+                raise UsageError(f"{override.typed} can't be read: {reason}") from None
             if text[:1] + text[-1:] == "[]" and not re.search(r"""['"\[\]{}]""", text[1:-1]):
                 return [[scalar(item.strip(), override.key) for item in text[1:-1].split(",")]]
     is_prose = ", " in text and not re.fullmatch(r"[^\s,]+(, ?[^\s,]+)+", text)

@@ -25,7 +25,7 @@ def _text_or(key: str | None) -> Any:
             return value
         if isinstance(value, dict) and None in value.values():
             raise ValueError("should be in quotes, since it starts with {")
-        if not isinstance(value, str) and not callable(value):
+        if not isinstance(value, str) and not callable(getattr(value, "invoke", value)):
             raise ValueError("should be a text" + (f", or {{{key}: ...}}" if key else ""))
         return value
 
@@ -149,7 +149,7 @@ class EvaluatorSpec(StageSpec):
         )
     )
     reduce: Function | None = Field(
-        default=None, description="Over trials: mean, median, min, max, majority, pass@k, all@k."
+        default=None, description="Over trials: mean, median, min, max, majority, pass@k, pass^k."
     )
 
 

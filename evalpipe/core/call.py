@@ -1,5 +1,6 @@
 """The call in progress: one stage's work on one row, as seen from inside a user's function."""
 
+import math
 import os
 import threading
 import time
@@ -7,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -43,6 +45,20 @@ class Usage:
         self.has_all_tokens = self.has_all_tokens and other.has_all_tokens
 
 
+class Freshness(Enum):
+    """Which stored replies and results a stage may use."""
+
+    ANY = "any"
+    THIS_COMMAND = "those of this command, as under --refresh"
+    SENT_NOW = "none, as when the stage is timed"
+
+    def since(self, command_began: float) -> float:
+        """The earliest time at which they may have been made."""
+        if self is Freshness.THIS_COMMAND:
+            return command_began
+        return 0.0 if self is Freshness.ANY else math.inf
+
+
 @dataclass(slots=True, eq=False)
 class Call:
     """One call of a stage's function. The model client, the tracer and the cache add to it.
@@ -57,8 +73,7 @@ class Call:
     """The hash of the row's arguments, its trial, and its ordinal among rows that are the same."""
     reads: "Reads | None" = None
     """Where the files that the call opens are noted, if they are."""
-    is_fresh: bool = False
-    """Whether replies that were stored before this command are passed over."""
+    freshness: Freshness = Freshness.ANY
     is_spot_check: bool = False
     is_repeat: bool = False
     """Whether it is a worker's import of the app, whose replayed requests have been counted."""
@@ -120,8 +135,16 @@ BRANCH: ContextVar[int] = ContextVar("evalpipe_branch", default=0)
 RUNNING: list[Call] = []
 """For each run in progress in this process, the call that stands for the run as a whole."""
 
+
+def _leave_runs() -> None:
+    """A forked child is no part of its parent's runs, and must not wait for a lock held there."""
+    global _COUNTING
+    _COUNTING = threading.Lock()
+    RUNNING.clear()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=RUNNING.clear)
+    os.register_at_fork(after_in_child=_leave_runs)
 
 
 @contextmanager

@@ -228,7 +228,10 @@ def evaluator(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     scope, model = options.pop("scope", "row"), options.pop("input_schema", None)
     name = getattr(getattr(fn, "func", fn), "__name__", type(fn).__name__).strip("<>")
     returns = getattr(fn, "__annotations__", {}).get("return")
-    single = getattr(returns, "__name__", returns) in ("bool", "int", "float", "str")
+    returns = getattr(returns, "__name__", returns)
+    single = returns in ("bool", "int", "float", "str")
+    if returns == "bool":
+        options.setdefault("bounds", (0.0, 1.0))
     fields = () if scope in ("frame", "dataset") else fields_of(fn, columnar=scope == "batch")
     if model:
         fn, fields = _Validated(fn, model), fields_of_model(model)

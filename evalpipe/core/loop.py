@@ -6,6 +6,7 @@ import contextvars
 import os
 import threading
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -30,9 +31,17 @@ class BackgroundLoop:
             if self._loop is None:
                 loop = self._loop = asyncio.new_event_loop()
                 loop.set_default_executor(concurrent.futures.ThreadPoolExecutor(256, self.name))
-                thread = threading.Thread(target=loop.run_forever, name=self.name, daemon=True)
+                thread = threading.Thread(
+                    target=_keep_running, args=[loop], name=self.name, daemon=True
+                )
                 contextvars.Context().run(thread.start)
             return self._loop
+
+    def abandon(self, loop: asyncio.AbstractEventLoop) -> None:
+        """That loop is blocked for good, so later work gets a new one."""
+        with self._lock:
+            if self._loop is loop:
+                self._loop = None
 
     @property
     def is_current(self) -> bool:
@@ -57,6 +66,13 @@ class BackgroundLoop:
     async def arun(self, work: Coroutine[Any, Any, T]) -> T:
         """Wait for `work` from any loop."""
         return await (work if self.is_current else asyncio.wrap_future(self.submit(work)))
+
+
+def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
+    """`sys.exit` in a task also ends `run_forever`, though it is only that task's exception."""
+    while True:
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:

@@ -15,6 +15,9 @@ from evalpipe.core.values import plain
 Source = str | Callable[[Row], Any]
 """A column, a JSONPath, or a function of the row."""
 
+_OUTPUTS = ("output", "retrieved_ids")
+"""The inputs that hold what the app gave, wherever they are mapped from."""
+
 ABSENT: Any = ...
 """Stands in a column of arguments where an optional input is left to its default."""
 
@@ -92,7 +95,7 @@ class Binding:
                 found.misfits.setdefault(name, {})[index] = str(error)
                 message = f'nothing at "{source.text}". {error}'
                 if self.fields[name].required:  # a gap in the data is a skip; in an output, a fault
-                    fault = source.column == self.usual.get("output")
+                    fault = name in _OUTPUTS or source.column == self.usual.get("output")
                     problem: Mark = {"error": message} if fault else {"explanation": message}
                     _note(found, index, problem)
             except Exception as error:
@@ -101,7 +104,9 @@ class Binding:
 
     def _convert(self, name: str, cells: list[Any], found: Arguments) -> list[Any]:
         field, source = self.fields[name], self.sources[name]
-        is_output = isinstance(source, RowPath) and source.column == self.usual.get("output")
+        is_output = name in _OUTPUTS or (
+            isinstance(source, RowPath) and source.column == self.usual.get("output")
+        )
         unread = set(found.misfits.get(name, ()))
         typed: list[Any] = [ABSENT] * len(cells)
         for index, cell in enumerate(cells):

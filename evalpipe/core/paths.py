@@ -56,6 +56,12 @@ class RowPath:
     def _each(self, items: list[Any], steps: tuple[Step, ...]) -> list[Any]:
         found, missed = [], None
         for item in items:
+            if (
+                steps[:1] == ("tool_calls",)
+                and isinstance(item, dict)
+                and not item.get("tool_calls")
+            ):
+                continue  # providers leave the key out of a message that makes no call
             try:
                 found += _flattened(self._walk(item, steps), steps.count(_ALL))
             except NoMatch as error:

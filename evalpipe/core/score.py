@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -77,7 +78,7 @@ def failure(error: BaseException) -> Mark:
     while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(_PACKAGE):
         frames = frames.tb_next
     message = f"{type(error).__name__}: {error}".removesuffix(": ")
-    if "thread" in message.lower():
+    if re.search(r"\b(same|main|different|another) thread\b", message):
         message += " (execution.n_jobs: 1 runs a function on the thread that imported it)"
     lines = traceback.format_exception(type(error), error, frames)
     return {"error": scrub(message), "traceback": scrub("".join(lines))}

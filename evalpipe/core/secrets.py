@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from evalpipe.core.errors import UsageError
 from evalpipe.core.values import dumps, loads
 
 MASK = "[secret]"
@@ -90,7 +91,13 @@ def load_environment(*folders: Path) -> None:
         if file.is_file():
             from dotenv import load_dotenv
 
-            load_dotenv(file, encoding="utf-8-sig")
+            try:
+                load_dotenv(file, encoding="utf-8-sig")
+            except UnicodeDecodeError:
+                raise UsageError(f"{file} is not UTF-8. Save it as UTF-8.") from None
+            except UnicodeEncodeError:
+                message = f"{file} has a character that this locale can't hold. Set PYTHONUTF8=1."
+                raise UsageError(message) from None
     for name, value in os.environ.items():
         is_doubtful = _DOUBTFUL_NAME.search(name) and not _names_something(name, value)
         if is_doubtful or is_secret(name, value):

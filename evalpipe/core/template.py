@@ -1,15 +1,19 @@
 """Prompt templates."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from evalpipe.core.columns import candidates
+from evalpipe.core.errors import UsageError
 from evalpipe.core.values import as_text
 
 _NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*|\[(?:-?\d+|\*)\])*"
 _SLOT = re.compile(rf"\$\{{+[^{{}}]*\}}+|\{{\{{\s*({_NAME})\s*\}}\}}|\{{({_NAME})\}}")
+_NEAR_SLOT = re.compile(r"(?<![${])\{(\{[^{}\n]+\}|[^{}\n]+)\}")
+_WITH_MORE = re.compile(r"""(\w+)[\w.]*(?: *\||![rsa]|:[<>^+,\d.]\S*$|\(|\[['"\d:])""")
 
 
 @lru_cache(256)
@@ -37,6 +41,25 @@ class Template:
         """The name, if the template is one slot and nothing else."""
         names, around = _parse(self.text)
         return names[0] if around == ["", ""] else None
+
+    def check_against(self, columns: Collection[str]) -> None:
+        """Raise for braces that name a column, and yet would go out as typed."""
+        for text in _parse(self.text)[1]:
+            for match in _NEAR_SLOT.finditer(text):
+                inside = match[1].strip("{}% -")
+                first = _WITH_MORE.match(inside)
+                if candidates(inside, columns):
+                    name = re.sub(r"\W+", "_", inside).strip("_").lower()
+                    raise UsageError(
+                        f"has {match[0]}, which would not be filled. Write {{{name}}}, and map it: "
+                        f'inputs: {{{name}: "{inside}"}}.'
+                    )
+                words = re.findall(r"\w+", inside) if match[1][0] == "%" else [first and first[1]]
+                if any(word and candidates(word, columns) for word in words):
+                    raise UsageError(
+                        f"has {match[0]}, which would not be filled: a template has no filters, "
+                        "formats or loops. Map the input with {fn: module:function} instead."
+                    )
 
     def fill(self, values: Mapping[str, Any]) -> str:
         """The text with each slot replaced by its value."""

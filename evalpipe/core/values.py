@@ -2,6 +2,8 @@
 
 import ast
 import dataclasses
+import re
+import unicodedata
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
@@ -11,6 +13,9 @@ import msgspec
 import xxhash
 
 loads = msgspec.json.Decoder().decode
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_NUMPY_ARRAY = re.compile(rf"\[(?:(?:{_QUOTED})\s+)++(?:{_QUOTED})\]")
 
 
 def _simpler(value: Any) -> Any:
@@ -85,14 +90,21 @@ def as_text(value: Any) -> str:
     return msgspec.json.format(dumps(value), indent=0).decode()
 
 
+def composed(text: str) -> str:
+    """The same text whether an accent was typed with its letter or after it."""
+    return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
 def as_label(value: Any) -> str:
-    """One text for 1, 1.0 and "1", and one for true and "TRUE", since CSV cells are text."""
+    """One text for 1, 1.0, "1" and "1.0", and one for true and "TRUE", since cells are text."""
     text = as_text(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
-    return text.lower() if text.lower() in ("true", "false") else text
+    if text.endswith(".0") and text[:-2].removeprefix("-").isdecimal():
+        return text[:-2]
+    return text.lower() if text.lower() in ("true", "false") else composed(text)
 
 
 def unpacked(value: Any) -> Any:
-    """The list or dict that a cell such as `["p", "q"]` or `['p', 'q']` spells, else the value."""
+    """The list or dict that a cell spells, as JSON, Python or numpy writes it. Else the value."""
     if not isinstance(value, str):
         return value
     text = value.strip()
@@ -102,6 +114,9 @@ def unpacked(value: Any) -> Any:
         return loads(text)
     except (ValueError, RecursionError):
         pass
+    if _NUMPY_ARRAY.fullmatch(text):  # Python would join its texts into one
+        text = f"[{', '.join(re.findall(_QUOTED, text))}]"
+    text = re.sub(rf"np\.\w+\(({_QUOTED}|[-\d.e]+)\)", r"\1", text) if "np." in text else text
     try:
         with warnings.catch_warnings(action="ignore"):
             literal = ast.literal_eval(text)

@@ -13,7 +13,7 @@ from evalpipe.core.dataset import Dataset
 from evalpipe.core.errors import UsageError, suggest
 from evalpipe.core.settings import Strict
 from evalpipe.core.table import Batch, Table
-from evalpipe.core.values import as_label, as_text, digest
+from evalpipe.core.values import as_label, as_text, composed, digest
 from evalpipe.data.reading import Reading
 
 Batches = Callable[[Sequence[str]], Iterator[Batch]]
@@ -98,6 +98,15 @@ def row_keys(
                 seen[key := _hash(row)] += 1
                 keys[index] = f"{key}-{seen[key]}"
     return keys
+
+
+def input_keys(batches: Batches, columns: Sequence[str], trials: int) -> list[str | None] | None:
+    """A short hash of each row's input, if the rows have that column. A blank input has none."""
+    if not (column := usual_fields(columns).get("input")):
+        return None
+    cells = chain.from_iterable(batch[column] for batch in batches([column]))
+    texts = (composed(as_text(cell)).strip() for cell in islice(cells, 0, None, trials))
+    return [digest(text.replace("\r\n", "\n"))[:8] if text else None for text in texts]
 
 
 def _hash(texts: Sequence[str]) -> str:

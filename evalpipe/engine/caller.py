@@ -2,6 +2,8 @@
 
 import asyncio
 import queue
+import signal
+import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
@@ -15,6 +17,11 @@ class Caller:
     def __init__(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self.loop = loop
         self.has_loop = bool(loop or running_loop())
+        self.can_be_interrupted = threading.current_thread() is threading.main_thread() and hasattr(
+            signal, "pthread_kill"
+        )
+        self.is_stuck = False
+        """Whether a function on its thread has timed out, and has not yet given way."""
         self._work: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
 
     def post(self, work: Callable[[], object]) -> None:

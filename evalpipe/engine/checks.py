@@ -1,5 +1,6 @@
 """The planner's checks of names, mappings, gates and the baseline."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,7 +17,6 @@ from evalpipe.llm.session import JUDGE
 from evalpipe.results.baseline import Baseline
 from evalpipe.results.gates import Gate
 from evalpipe.results.metric import can_compare
-from evalpipe.results.pairing import Pairs
 
 
 def check_names(evaluators: Sequence[Evaluator]) -> None:
@@ -104,13 +104,26 @@ def check_gates(
                 f'"{name}" has labels and no scores. Give them some: choices: {{yes: 1, no: 0}}.'
             )
             raise UsageError(message, ("gates", name))
-        low, high = owner.bounds or (0, 1)
-        testable = owner.aggregate[:1] == ("mean",) and high - low < float("inf")
+        if sequential:
+            check_declares_bounds(owner)
+        low, high = owner.bounds or (-math.inf, math.inf)
+        testable = owner.aggregate[:1] == ("mean",) and high - low < math.inf
         if sequential and not (testable and owner.scope in ("row", "batch")):
             message = f'--until-decided needs the mean of a bounded score, and "{name}" is none.'
             raise UsageError(message, ("gates", name))
         owners[name] = owner.name
     return owners
+
+
+def check_declares_bounds(evaluator: Evaluator) -> None:
+    """Stopping early is sound only if no row that is left out could lie outside the bounds."""
+    is_labels = evaluator.builtin and evaluator.kind == "llm"
+    if not evaluator.bounds and not is_labels and evaluator.scope in ("row", "batch"):
+        raise UsageError(
+            f'--until-decided needs a bounded score, and "{evaluator.name}" declares no bounds. '
+            "Give it its lowest and highest possible score, such as bounds: [0, 1].",
+            ("evaluators", evaluator.name),
+        )
 
 
 def check_baseline(
@@ -136,7 +149,9 @@ def check_baseline(
         if not path.is_file():
             raise UsageError(f"There is no baseline {path}. To make it, {renew}")
         baseline = Baseline.read(path)
-        paired = len(Pairs.of(baseline.keys, lines.keys(baseline.by_id)))
+        paired = len(
+            baseline.pair_with(lines.keys(baseline.by_id), baseline.inputs and lines.inputs())
+        )
         for name, gate in gates.items():
             if name not in baseline.metrics:
                 raise UsageError(f'The baseline has no metric "{name}". To renew it, {renew}')

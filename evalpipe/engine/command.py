@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 from evalpipe.cache import project
@@ -14,6 +16,7 @@ from evalpipe.engine.pipeline import ExecutionSettings, Options
 from evalpipe.llm.ledger import UNATTRIBUTED
 from evalpipe.llm.session import Session, Shared
 from evalpipe.llm.settings import ModelSettings
+from evalpipe.results.provenance import git_state
 
 
 def watch_user_code() -> None:
@@ -38,11 +41,12 @@ class Command:
         self.shared = Shared()
         self.cache = None
         if options.cache:
-            self.cache = Cache(options.outputs, digest(signature)[:16], options.resume)
+            self.cache = Cache(options.outputs.absolute(), digest(signature)[:16], options.resume)
         self._sessions: list[Session] = []
         self._exits = ExitStack()
         self._imported_under: Mapping[str, str | None] = {}
         self._app_package: str | None = None
+        self._apps_folder: Path | None = None
         self._forget_reads()
 
     def __enter__(self) -> Self:
@@ -54,6 +58,10 @@ class Command:
         self._exits.close()
         if self._imported_under:  # or later code would get the app with this command's settings
             project.forget_modules(self._app_package)
+
+    @cached_property
+    def git_state(self) -> dict[str, Any]:
+        return git_state()
 
     def session(self, models: Mapping[str, ModelSettings], execution: ExecutionSettings) -> Session:
         """The session of a new run."""
@@ -74,6 +82,7 @@ class Command:
         if env != self._imported_under:
             project.forget_modules(package)
             self._imported_under, self._app_package = env, package
+            self._apps_folder = None
             self._forget_reads()
 
     def reads_of(self, stage: str) -> Reads:
@@ -84,8 +93,21 @@ class Command:
     @contextmanager
     def running(self, session: Session) -> Iterator[None]:
         """Inside, the run is in progress, and requests of no known row count for it as a whole."""
-        with running(self._call(session, UNATTRIBUTED)), inside(None):
+        with running(self._call(session, UNATTRIBUTED)), inside(None), self._in_apps_folder():
             yield
+
+    @contextmanager
+    def _in_apps_folder(self) -> Iterator[None]:
+        """An app that changes the current folder keeps its own, and moves nothing of the run's."""
+        home = Path.cwd()
+        if self._apps_folder:
+            os.chdir(self._apps_folder)
+        try:
+            yield
+        finally:
+            self._apps_folder = None if (now := Path.cwd()) == home else now
+            if self._apps_folder:
+                os.chdir(home)
 
     @contextmanager
     def importing(self, session: Session, stage: str) -> Iterator[None]:
@@ -107,7 +129,7 @@ class Command:
         return f"results can't be saved in {self.options.outputs}: {cause}"
 
     def _call(self, session: Session, stage: str) -> Call:
-        return Call(session, stage, reads=self._reads, is_fresh=self.options.refreshes(stage))
+        return Call(session, stage, reads=self._reads, freshness=self.options.freshness(stage))
 
     def _forget_reads(self) -> None:
         self._reads = Reads(unhashed=set())

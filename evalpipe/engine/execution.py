@@ -1,22 +1,27 @@
 """One plan being carried out, from its first line to its record."""
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from evalpipe.cache.history import History, LastRun
+from evalpipe.cache.project import relative
 from evalpipe.cache.reads import Reads
-from evalpipe.core.call import Usage
+from evalpipe.core.call import Freshness, Usage
 from evalpipe.core.score import listed, metric_name
 from evalpipe.core.secrets import scrubbed
 from evalpipe.core.values import digest
 from evalpipe.engine import notes as advice
 from evalpipe.engine.command import Command
 from evalpipe.engine.environment import variables
-from evalpipe.engine.lanes import Deliver, Lane
+from evalpipe.engine.job import Results, Task
+from evalpipe.engine.lanes import TICK, Deliver, Lane
 from evalpipe.engine.planner import Plan, Stage
 from evalpipe.engine.scheduler import Chunk, Scheduler
 from evalpipe.engine.spot_check import SpotCheck
@@ -26,7 +31,7 @@ from evalpipe.engine.whole import score_whole
 from evalpipe.llm.ledger import UNATTRIBUTED
 from evalpipe.results.metric import Metric
 from evalpipe.results.record import Record, Scored
-from evalpipe.results.scoring import metrics_of
+from evalpipe.results.scoring import metrics_of, with_lone_labels_flagged
 
 
 def stations_of(plan: Plan, command: Command) -> list[Station]:
@@ -41,7 +46,7 @@ def _station(stage: Stage, plan: Plan, command: Command) -> Station:
             reads, spot_check = command.reads_of(stage.name), SpotCheck()
         fingerprint = stage.reuse.fingerprint
         shelf = command.cache.stage(
-            label_of(stage, plan), fingerprint, reads or Reads(), stage.fresh
+            label_of(stage, plan), fingerprint, reads or Reads(), stage.freshness
         )
         for model in stage.models:
             command.cache.replies.keep_alive(model.client(plan.session).endpoint.group)
@@ -68,6 +73,8 @@ class Execution:
         self.scheduler = Scheduler(plan, streamed, self._hire, options.on_result and self._announce)
         self.seconds = 0.0
         self.cpu_seconds = 0.0
+        self.rows_a_turn: int | None = None
+        """Set if it takes turns with the other runs of its sweep."""
 
     def advance(self, rows: int) -> None:
         """Run and score the first `rows` rows."""
@@ -86,6 +93,7 @@ class Execution:
     def metrics(self) -> dict[str, Metric]:
         """The metrics of the rows so far."""
         scored = [self._scored(station) for station in self.scheduler.scorers]
+        scored = [replace(each, lines=with_lone_labels_flagged(each)) for each in scored]
         found = (pair for each in scored for pair in metrics_of(each, self.plan.lines.trials, []))
         return {metric.name: metric for _, metric in found}
 
@@ -97,7 +105,7 @@ class Execution:
             scored.append(self._scored(station))
             if not is_streamed(station):
                 with variables(plan.env), self.command.running(plan.session):
-                    score_whole(station, plan, rows, scored[-1])
+                    score_whole(station, plan, rows, scored[-1], partial(self._perform, station))
         self.seconds += time.perf_counter() - began
         rows.columns.sort(key=plan.columns.index)
         return Record(
@@ -149,12 +157,14 @@ class Execution:
             notes += advice.of_n_jobs(self.stations[0], plan, self.seconds, self.cpu_seconds)
         notes += ledger.notes
         notes += [
-            f"skipped the damaged cache file {p}" for p in sorted(cache.damaged if cache else ())
+            f"skipped the damaged cache file {relative(p)}"
+            for p in sorted(cache.damaged if cache else ())
         ]
         return {
             "overrides": self.plan.pipeline.overrides,
             "stages": stages,
             "requests": dict(requests),
+            "timings": {"evaluators": plan.timings, "rows_a_turn": self._fair_turn()},
             "cost": usage.cost,
             "spent": spent.cost,
             "tokens": usage.tokens,
@@ -163,6 +173,11 @@ class Execution:
             "dataset": self.plan.pipeline.dataset.source,
             "notes": list(dict.fromkeys(notes)),
         }
+
+    def _fair_turn(self) -> int | None:
+        """The rows of a turn, if the target was measured afresh and in turns."""
+        is_afresh = self.plan.target is not None and self.stations[0].tally.is_measured_afresh
+        return self.rows_a_turn if is_afresh else None
 
     def _remember(self, station: Station, history: History) -> list[str]:
         """Record the stage for the next plan, and say if it paid again though nothing changed."""
@@ -175,9 +190,28 @@ class Execution:
         is_settled = not (tally.errors or tally.fallbacks or self.plan.session.stopped)
         typical = tally.typical() or last.typical
         history.write(label, LastRun(fingerprint.outline(), typical, state if is_settled else None))
-        if stage.work.runs_user_code and last.settled == state and not stage.fresh:
+        if stage.work.runs_user_code and last.settled == state and stage.freshness is Freshness.ANY:
             return advice.of_varying_requests(station)
         return []
+
+    def _perform(self, station: Station, task: Task) -> Results:
+        """One call of a function of the whole dataset."""
+        execution, job = self.plan.pipeline.execution, station.job
+        if not job.runs_user_code or (execution.backend == "threading" and not execution.timeout):
+            return job.run(task, job.call(task))
+        done: Future[Results] = Future()
+
+        async def watch() -> None:
+            lane = self._hire(station, lambda _, results: done.set_result(results))
+            lane.submit([task])
+            try:
+                while not (await asyncio.wait([asyncio.wrap_future(done)], timeout=TICK))[0]:
+                    lane.expire()
+            finally:
+                lane.close()
+
+        self.staff.caller.wait(watch())
+        return done.result()
 
     def _hire(self, station: Station, deliver: Deliver) -> Lane:
         return self.staff.lane(station.stage, self.plan, station.job, deliver)

@@ -6,7 +6,7 @@ from typing import Any
 
 from evalpipe.cache.history import LastRun
 from evalpipe.cache.store import Cache
-from evalpipe.core.call import Usage
+from evalpipe.core.call import Freshness, Usage
 from evalpipe.core.loop import ENGINE
 from evalpipe.core.values import as_text
 from evalpipe.engine import notes as advice
@@ -103,14 +103,15 @@ def _why(station: Station, plan: Plan, cache: Cache) -> str:
     """Why a stage lacks results."""
     stage, shelf = station.stage, station.shelf
     assert stage.fingerprint
+    is_fresh = stage.freshness is not Freshness.ANY
     if shelf is None and stage.work.runs_user_code:
-        replays = "are sent afresh" if stage.fresh else "are replayed where they are stored"
+        replays = "are sent afresh" if is_fresh else "are replayed where they are stored"
         return f"a function runs every time, and its model requests {replays}"
     if shelf is None:
         return "its requests make the provider read something that may have changed"
     if stage.fingerprint.live:
         return f"live: {stage.fingerprint.live}"
-    if stage.fresh:
+    if is_fresh:
         return "refreshed"
     if shelf.size:
         return _NEW_ROWS

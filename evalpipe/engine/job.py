@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from evalpipe.cache.reads import Reads
-from evalpipe.core.call import CALL, Call, Usage
+from evalpipe.core.call import CALL, Call, Freshness, Usage
 from evalpipe.core.columns import TARGET_COLUMNS
 from evalpipe.core.errors import RowError, Stop
 from evalpipe.core.loop import USER, running_loop
@@ -40,6 +40,7 @@ class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
     requests: int = 0
     """The model requests that it took."""
     all_replayed: bool = False
+    any_replayed: bool = False
     had_failed_request: bool = False
     is_fallback: bool = False
     """Whether the function caught a request's failure, and returned all the same."""
@@ -100,7 +101,7 @@ class Job:
     runs_user_code: bool
     reads: Reads | None
     """Where the files that it opens are noted, if its results are cached."""
-    is_fresh: bool
+    freshness: Freshness
     code: str
     _samples: set[bytes] = field(default_factory=set, init=False)
 
@@ -110,7 +111,7 @@ class Job:
         return self.session.only_replays and self.session.replies is not None
 
     def call(self, task: Task) -> Call:
-        call = Call(self.session, self.stage, task.trial, task.row, self.reads, self.is_fresh)
+        call = Call(self.session, self.stage, task.trial, task.row, self.reads, self.freshness)
         call.code = self.code
         call.is_spot_check = task.is_spot_check
         if self.gives == "output":
@@ -204,6 +205,7 @@ class Job:
         statuses = [exchange.status for exchange in call.exchanges]
         outcome.requests = statuses.count(Status.ANSWERED) + statuses.count(Status.REPLAYED)
         outcome.all_replayed = set(statuses) == {Status.REPLAYED}
+        outcome.any_replayed = Status.REPLAYED in statuses
         outcome.had_failed_request = call.is_stopped or Status.FAILED in statuses
         outcome.is_fallback = outcome.had_failed_request and has_unanswered(call)
         outcome.provider_seconds = round(call.flight_clock, 6)
@@ -282,12 +284,12 @@ class Job:
 
 def _starts_over(call: Call) -> bool:
     """If the provider no longer knows the id in a replayed reply, reset the call to go again."""
-    if call.is_fresh or not any(exchange.names_expired_id for exchange in call.exchanges):
+    if not call.exchanges or not any(exchange.names_expired_id for exchange in call.exchanges):
         return False
     end_call(call, is_error=False)
     for exchange in call.exchanges:
         call.samples.discard(exchange.key or b"")
-    call.is_fresh = True
+    call.freshness = Freshness.SENT_NOW
     call.exchanges, call.spans, call.usage = [], [], None
     call.waited = call.replayed_seconds = 0.0
     return True

@@ -2,19 +2,26 @@
 
 import asyncio
 import queue
+import signal
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from evalpipe.core.call import Call
+from evalpipe.core.call import CALL, Call
 from evalpipe.core.errors import RowError, Stop
+from evalpipe.core.loop import USER
 from evalpipe.engine.caller import Caller
 from evalpipe.engine.job import Job, Results, Task
 from evalpipe.llm.limiter import Bucket
 
 Deliver = Callable[[Task, Results], None]
+
+TICK = 0.2
+"""Seconds between looks for calls that have run too long."""
 
 
 class Lane:
@@ -37,11 +44,19 @@ class Lane:
 
     def expire(self) -> None:
         """Give up on calls that have run too long. Waiting for a model has a clock of its own."""
-        for number, (task, call, began, worker) in list(self._running.items()):
-            late = time.monotonic() - began - call.waited > (self.timeout or 0)
-            if late and not call.open_requests and self._running.pop(number, None) is not None:
-                self.fail(task, self.timed_out(), call)
-                self._abandon(worker)
+        for number in list(self._running):
+            self._expire(number)
+
+    def _expire(self, number: int) -> bool:
+        if not (entry := self._running.get(number)):
+            return False
+        task, call, began, worker = entry
+        is_late = time.monotonic() - began - call.waited > (self.timeout or 0)
+        if not is_late or call.open_requests or not self._running.pop(number, None):
+            return False
+        self._abandon(worker)
+        self.fail(task, self.timed_out(), call)
+        return True
 
     def timed_out(self) -> RowError:
         return RowError(f"timeout: no result within {self.timeout:g} s")
@@ -91,16 +106,46 @@ class Lane:
         raise NotImplementedError
 
 
-class CallerLane(Lane):
-    """One call at a time, on the thread that imported the function."""
+class _TimedOut(SystemExit):
+    """Raised inside a function. No `except Exception` catches it, and no event loop swallows it."""
 
-    def __init__(self, caller: Caller, job: Job, deliver: Deliver, rpm: float | None) -> None:
-        super().__init__(job, deliver, rpm, None)
+
+class CallerLane(Lane):
+    """One call at a time, on the thread that imported the function. A signal times it out."""
+
+    def __init__(self, caller: Caller, *settings: Any) -> None:
+        super().__init__(*settings)
         self.caller = caller
 
     def submit(self, tasks: list[Task]) -> None:
+        perform = self._perform_timed if self.timeout else self._perform
         for task in tasks:
-            self.caller.post(lambda task=task: self._perform(task))  # type: ignore[misc]
+            self.caller.post(partial(perform, task))
+
+    def expire(self) -> None:
+        super().expire()
+        if self.caller.is_stuck:  # again and again, in case the function catches everything
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
+
+    def _perform_timed(self, task: Task) -> None:
+        def interrupt(*_: object) -> None:
+            if self.caller.is_stuck and CALL.get():
+                raise _TimedOut
+
+        # The handlers stay, since a signal that came after their removal would end the process.
+        signal.signal(signal.SIGUSR1, interrupt)
+        # A regular expression lets no other thread run, except while a signal is handled.
+        signal.signal(signal.SIGVTALRM, lambda *_: time.sleep(0.005))
+        signal.setitimer(signal.ITIMER_VIRTUAL, TICK, TICK)
+        try:
+            with suppress(_TimedOut):
+                self._perform(task)
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            self.caller.is_stuck = False
+
+    def _abandon(self, worker: Any) -> None:
+        self.caller.is_stuck = True
 
 
 class ThreadLane(Lane):
@@ -151,6 +196,40 @@ class AsyncLane(Lane):
         self.loop, self.size = loop, size
         self._tasks: deque[Task] = deque()
         self._workers: set[asyncio.Task[Any]] = set()
+        self._is_on_shared_loop = bool(self.timeout) and loop is USER.loop
+        self._unblocked_at = time.monotonic()
+        self._last_seen: asyncio.Task[Any] | None = None
+
+    def expire(self) -> None:
+        """A blocking call stops a whole loop. It fails, and the others start again on another."""
+        if not self._is_on_shared_loop:
+            super().expire()
+            return
+        current = asyncio.current_task(self.loop)
+        blocker = current if current is self._last_seen else None
+        self._last_seen = current
+        entries = list(self._running.items())
+        if blocker is None:
+            super().expire()
+        elif own := [number for number, entry in entries if entry[3] is blocker]:
+            if self._expire(own[0]):
+                USER.abandon(self.loop)
+        elif time.monotonic() - self._unblocked_at > 2 * (self.timeout or 0) + 1:
+            USER.abandon(self.loop)  # a task that the function started, or another stage's
+            super().expire()
+        if blocker is None:
+            self._unblocked_at = time.monotonic()
+        if self.loop is not USER.loop:
+            self._move_to(USER.loop)
+
+    def _move_to(self, loop: asyncio.AbstractEventLoop) -> None:
+        for number in list(self._running):
+            if entry := self._running.pop(number, None):
+                self._tasks.appendleft(entry[0])
+        for worker in self._workers:
+            self.loop.call_soon_threadsafe(worker.cancel)
+        self.loop, self._workers, self._unblocked_at = loop, set(), time.monotonic()
+        loop.call_soon_threadsafe(self._grow)
 
     def submit(self, tasks: list[Task]) -> None:
         self._tasks.extend(tasks)
@@ -162,6 +241,8 @@ class AsyncLane(Lane):
             self.loop.call_soon_threadsafe(worker.cancel)
 
     def _grow(self) -> None:
+        if asyncio.get_running_loop() is not self.loop:
+            return
         for _ in range(min(len(self._tasks), self.size() - len(self._workers))):
             self._workers.add(self.loop.create_task(self._work()))
 

@@ -7,7 +7,7 @@ from evalpipe.core.columns import TARGET_COLUMNS, folded
 from evalpipe.core.dataset import Dataset
 from evalpipe.core.table import Batch, Table, pick, size_of
 from evalpipe.core.values import as_text
-from evalpipe.data.selection import row_keys, shuffled
+from evalpipe.data.selection import input_keys, row_keys, shuffled
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,9 @@ class Lines:
         columns = [name for name in self.table.columns if by_id or name != self.id_column]
         repeats = self.trials if self.is_run else 1
         return row_keys(self.table.batches, columns, self.id_column if by_id else None, repeats)
+
+    def inputs(self) -> list[str | None] | None:
+        return input_keys(self.table.batches, self.table.columns, self.trials if self.is_run else 1)
 
     def in_random_order(self, seed: int) -> "Lines":
         order = shuffled(range(len(self.numbers)), self.keys(by_id=True), seed)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from evalpipe.core.call import Freshness
 from evalpipe.core.dataset import Dataset
 from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.settings import Strict
@@ -74,8 +75,10 @@ class Options:
     until_decided: bool = False
     progress: bool = False
     on_result: Callable[[dict[str, Any]], object] | None = None
+    note: str | None = None
     dry_run: bool = False
     """Whether the runs are only planned, so that no request may be sent."""
 
-    def refreshes(self, stage: str) -> bool:
-        return self.refresh if isinstance(self.refresh, bool) else stage in self.refresh
+    def freshness(self, stage: str) -> Freshness:
+        is_refreshed = self.refresh if isinstance(self.refresh, bool) else stage in self.refresh
+        return Freshness.THIS_COMMAND if is_refreshed else Freshness.ANY

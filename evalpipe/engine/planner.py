@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from evalpipe.cache.fingerprint import Fingerprint
+from evalpipe.core.call import Freshness
 from evalpipe.core.columns import TARGET_COLUMNS, usual_fields
 from evalpipe.core.errors import UsageError, at
 from evalpipe.core.evaluator import Evaluator
@@ -20,7 +21,7 @@ from evalpipe.engine.command import Command
 from evalpipe.engine.environment import variables
 from evalpipe.engine.identity import identity_of
 from evalpipe.engine.lines import Lines
-from evalpipe.engine.pipeline import TARGET, Pipeline, unimported
+from evalpipe.engine.pipeline import TARGET, Options, Pipeline, unimported
 from evalpipe.engine.reuse import Reuse, named_models, reuse_of
 from evalpipe.llm.model import Model
 from evalpipe.llm.session import Session
@@ -43,12 +44,16 @@ class Stage:
     models: tuple[Model, ...] = ()
     """Those that it is known to call through evalpipe's own client."""
     identity: str = ""
-    fresh: bool = False
-    """Whether it is computed again even if nothing has changed."""
+    freshness: Freshness = Freshness.ANY
 
     @property
     def fingerprint(self) -> Fingerprint | None:
         return self.reuse.fingerprint if self.reuse else None
+
+    @property
+    def is_timing(self) -> bool:
+        """Whether it scores how long the target took."""
+        return self.step == "score" and _reads(self.binding, "target_latency")
 
     def located(self) -> AbstractContextManager[None]:
         """Places a UsageError at this stage in the spec."""
@@ -69,6 +74,11 @@ class Plan:
     notes: list[str] = field(default_factory=list)
     replan: "Callable[[], Plan] | None" = None
     """In a sweep over `target.env`: imports the app for this run, and plans it again."""
+
+    @property
+    def timings(self) -> list[str]:
+        """The evaluators that score how long the target took."""
+        return [stage.name for stage in self.stages if stage.is_timing]
 
     @property
     def env(self) -> Mapping[str, str | None]:
@@ -110,11 +120,9 @@ def plan(pipeline: Pipeline, command: Command) -> Plan:
     gated = checks.check_gates(pipeline.gates, evaluators, options.until_decided)
     stages = [Stage("load", "load", ())]
     if target:
-        timed = any(
-            s.name in gated.values() and _reads(s.binding, "target_latency") for s in scorers
-        )
+        timed = any(stage.name in gated.values() and stage.is_timing for stage in scorers)
         with _located(None):
-            stages.append(_runner(target, pipeline, lines, timed or options.refreshes(TARGET)))
+            stages.append(_runner(target, pipeline, lines, _freshness(TARGET, options, timed)))
     stages += [*scorers, Stage("aggregate", "aggregate", tuple(s.name for s in scorers))]
     for stage in stages:
         checks.check_models(stage.name, stage.models, pipeline)
@@ -125,12 +133,22 @@ def plan(pipeline: Pipeline, command: Command) -> Plan:
     notes += [stage.reuse.note for stage in stages if stage.reuse and stage.reuse.note]
     if target and target.kind == "http" and session.max_cost is not None:
         notes.append("max_cost can't hold for the target: what a service spends is not seen")
+    has_functions = any(stage.work.runs_user_code for stage in stages if stage.work)
+    if not has_functions and (
+        pipeline.execution.n_jobs or pipeline.execution.backend != "threading"
+    ):
+        notes.append(
+            "execution.backend and n_jobs are for your own functions, and this run has none. "
+            "To limit requests, set `concurrency` on the model or the target."
+        )
     baseline = checks.check_baseline(pipeline, lines, gated, identities, notes)
     groups = _groups(pipeline, lines)
     return Plan(pipeline, session, lines, columns, stages, fields, groups, baseline, notes)
 
 
-def _runner(target: Target, pipeline: Pipeline, lines: Lines, fresh: bool) -> Stage:
+def _runner(target: Target, pipeline: Pipeline, lines: Lines, fresh: Freshness) -> Stage:
+    for template in getattr(target.fn, "templates", ()) if not target.runs_user_code else ():
+        template.check_against([*lines.table.columns, *target.params])
     binding = target.binding(lines.columns)
     checks.check_fit(binding, lines, list(binding.sources))
     reuse = reuse_of(target, binding, pipeline)
@@ -146,7 +164,8 @@ def _scorer(
     columns: list[str],
     command: Command,
 ) -> Stage:
-    check_statistics(evaluator, lines.trials)
+    if evaluator.builtin and (asker := getattr(evaluator.fn, "asker", None)):
+        asker.template.check_against(columns)
     binding = evaluator.binding(columns)
     if evaluator.builtin and binding.fields and not binding.sources:
         names = ", ".join(binding.fields)
@@ -160,6 +179,7 @@ def _scorer(
         sample = binding.only(known).arguments(next(lines.batches(lambda: 64)))
         evaluator = evaluator.suited_to(sample)
         binding = evaluator.binding(columns)
+    check_statistics(evaluator, lines.trials)
     checks.check_fit(binding, lines, known)
     name, session = evaluator.name, pipeline.session
     # Reading the evaluator's code imports what it would import late.
@@ -171,8 +191,12 @@ def _scorer(
     reuse = None if evaluator.cheap else reuse_of(evaluator, binding, pipeline)
     models = tuple(dict.fromkeys([*held, *_models(evaluator, pipeline)]))
     after = (TARGET if pipeline.target else "load",)
-    fresh = command.options.refreshes(name)
+    fresh = _freshness(name, command.options, False)
     return Stage(name, "score", after, evaluator, binding, reuse, models, identity, fresh)
+
+
+def _freshness(name: str, options: Options, is_timed: bool) -> Freshness:
+    return Freshness.SENT_NOW if is_timed else options.freshness(name)
 
 
 def _models(work: Target | Evaluator, pipeline: Pipeline) -> tuple[Model, ...]:

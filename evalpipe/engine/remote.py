@@ -61,7 +61,6 @@ def pack(job: Job, env: Mapping[str, str | None], command: str, pool: Pool) -> w
         {name: getattr(own, name) for name in _SESSION_SETTINGS} | {"share": pool.size},
         pool.proxy(own.ledger),
         own.replies and pool.proxy(own.replies),
-        job.is_fresh,
     )
 
 

@@ -1,5 +1,7 @@
 """Runs the plans of one command, in one process, so that they share limits and cached stages."""
 
+import math
+import random
 import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -8,6 +10,7 @@ import numpy as np
 
 from evalpipe.core.errors import Stop, UsageError
 from evalpipe.data import tracing
+from evalpipe.engine import checks
 from evalpipe.engine.caller import Caller
 from evalpipe.engine.command import Command, watch_user_code
 from evalpipe.engine.execution import Execution
@@ -23,6 +26,7 @@ from evalpipe.results.run import Run
 from evalpipe.results.sweep import Sweep
 
 _FIRST_ROUND = 20
+_TURNS = 16
 
 
 def execute(plans: list[Plan], command: Command, caller: Caller | None = None) -> Sweep:
@@ -32,6 +36,9 @@ def execute(plans: list[Plan], command: Command, caller: Caller | None = None) -
         raise UsageError("--until-decided needs something to decide: a gate, or a sweep.")
     if options.until_decided and plans[0].replan:
         raise UsageError("--until-decided takes runs in turns, so it can't sweep `target.env`.")
+    for plan in plans if options.until_decided and len(plans) > 1 else ():
+        for stage in plan.scorers:
+            checks.check_declares_bounds(stage.work)
     staff = Staff(caller or Caller(), plans)
 
     def start(plan: Plan) -> Execution:
@@ -67,6 +74,10 @@ def execute(plans: list[Plan], command: Command, caller: Caller | None = None) -
             executions = list(map(start, plans))
             _until_decided(executions, advance)
             runs = [_conclude(execution, sweep_id) for execution in executions]
+        elif len(plans) > 1 and any(plan.timings for plan in plans) and not plans[0].replan:
+            executions = list(map(start, plans))
+            _in_turns(executions, advance)
+            runs = [_conclude(execution, sweep_id) for execution in executions]
         else:
             for execution in map(start, plans):
                 advance(execution, len(execution.plan.lines.numbers))
@@ -85,6 +96,7 @@ def _conclude(execution: Execution, sweep_id: str | None) -> Run:
     options = execution.options
     record, run_id = execution.finish(), store.new_id()
     record.facts |= {"sweep": sweep_id} if sweep_id else {}
+    record.facts |= execution.command.git_state | {"note": options.note}
     if options.until_decided:
         left = len(execution.plan.lines) - len(record.rows)
         calling = sum(bool(station.stage.fingerprint) for station in execution.stations)
@@ -108,10 +120,21 @@ def _conclude(execution: Execution, sweep_id: str | None) -> Run:
     return run
 
 
+def _in_turns(executions: list[Execution], advance: Callable[[Execution, int], None]) -> None:
+    """Take a few rows of each run at a time, in a random order, so that their timings compare."""
+    most = max(len(execution.plan.lines.numbers) for execution in executions)
+    step, order = math.ceil(most / _TURNS), random.Random()
+    for rows in range(step, most + step, step):
+        for execution in order.sample(executions, len(executions)):
+            execution.rows_a_turn = step
+            advance(execution, rows)
+
+
 def _until_decided(executions: list[Execution], advance: Callable[[Execution, int], None]) -> None:
     """Take a tenth more rows at a time, in step, and look only when a round is whole."""
     rows, most = 0, max(len(execution.plan.lines.numbers) for execution in executions)
     keys = [execution.plan.lines.keys(by_id=True) for execution in executions]
+    inputs = [execution.plan.lines.inputs() for execution in executions]
     baselines = [_baseline_scores(execution.plan) for execution in executions]
     while rows < most and not any(execution.plan.session.stopped for execution in executions):
         rows += max(_FIRST_ROUND, rows // 10)
@@ -123,7 +146,10 @@ def _until_decided(executions: list[Execution], advance: Callable[[Execution, in
             for execution, found, baseline in zip(executions, metrics, baselines, strict=True)
             for name, gate in execution.plan.pipeline.gates.items()
         )
-        pairs = [Pairs.of(keys[0][:rows], own[:rows]) for own in keys]
+        pairs = [
+            Pairs.of(keys[0][:rows], own[:rows]).of_the_same_input(inputs[0], asked)
+            for own, asked in zip(keys, inputs, strict=True)
+        ]
         if gates_are_settled and deciding.comparisons_are_settled(metrics, pairs):
             return
 
@@ -132,7 +158,10 @@ def _baseline_scores(plan: Plan) -> dict[str, np.ndarray]:
     """The baseline's score for each of the plan's rows, in their order."""
     if not plan.baseline:
         return {}
-    pairs, scores = Pairs.of(plan.baseline.keys, plan.lines.keys(plan.baseline.by_id)), {}
+    pairs, scores = (
+        plan.baseline.pair_with(plan.lines.keys(plan.baseline.by_id), plan.lines.inputs()),
+        {},
+    )
     for name, metric in plan.baseline.metrics.items():
         scores[name] = np.full(len(plan.lines.numbers), np.nan)
         scores[name][pairs.candidate] = metric.values[pairs.base]

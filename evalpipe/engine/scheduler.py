@@ -14,7 +14,7 @@ from evalpipe.core.score import NOT_RUN, TARGET_FAILED, Marks
 from evalpipe.core.table import Batch, Table, pick, size_of
 from evalpipe.core.values import dumps
 from evalpipe.engine.job import Outcome, Results, Task, decode_outcome
-from evalpipe.engine.lanes import Deliver, Lane
+from evalpipe.engine.lanes import TICK, Deliver, Lane
 from evalpipe.engine.planner import Plan
 from evalpipe.engine.probe import Probe
 from evalpipe.engine.spot_check import Finding, Hit
@@ -24,7 +24,6 @@ _CHUNK_LINES, _CHUNK_BYTES = 2048, 8 << 20
 _OPEN_TASKS, _OPEN_BYTES = 4096, 128 << 20
 _UNSEEN_OUTPUT = 64 << 10
 """The size that an output is taken to have until one has been seen."""
-_TICK = 0.2
 
 
 @dataclass(eq=False)
@@ -94,7 +93,7 @@ class Scheduler:
 
     async def _keep_time(self) -> None:
         while self.plan.session.timeout:
-            await asyncio.sleep(_TICK)
+            await asyncio.sleep(TICK)
             for lane in filter(None, (station.lane for station in self.stations)):
                 lane.expire()
 

@@ -32,7 +32,7 @@ def job_of(stage: Stage, plan: Plan, reads: Reads | None) -> Job:
         plan.session,
         work.runs_user_code,
         reads,
-        stage.fresh,
+        stage.freshness,
         stage.fingerprint.key if stage.fingerprint else "",
     )
 
@@ -67,11 +67,18 @@ class Staff:
                 return self._remote(stage, plan, concurrency, settings)
             if is_async(job.fn) and (size > 1 or self.caller.has_loop):
                 return AsyncLane(self.caller.loop or USER.loop, lambda: size, *settings)
-            return (
-                ThreadLane(size, *settings) if size > 1 else CallerLane(self.caller, *settings[:3])
-            )
+            return ThreadLane(size, *settings) if size > 1 else self._on_caller(settings)
         window = channel.limiter.window
         return AsyncLane(ENGINE.loop, lambda: int(window.size) + _SPARE, job, deliver, None, None)
+
+    def _on_caller(self, settings: tuple[Any, ...]) -> Lane:
+        if settings[-1] and not self.caller.can_be_interrupted:
+            raise UsageError(
+                "`timeout` can't interrupt a function that runs one call at a time, other than on "
+                "the main thread of Linux or macOS. Raise n_jobs, or use the backend loky.",
+                ("execution", "timeout"),
+            )
+        return CallerLane(self.caller, *settings)
 
     def _remote(
         self, stage: Stage, plan: Plan, concurrency: int | None, settings: tuple[Any, ...]

@@ -35,6 +35,7 @@ class Tally:
     seconds: float = 0.0
     provider_seconds: float = 0.0
     fallbacks: int = 0
+    is_measured_afresh: bool = True
     reused_requests: int = 0
     """Those behind the results that were reused whole."""
     usage: Usage = field(default_factory=Usage)
@@ -49,6 +50,8 @@ class Tally:
         self.reused += reused
         self.computed += not reused
         self.errors += error is not None
+        if reused or outcome.any_replayed:
+            self.is_measured_afresh = False
         self.fallbacks += outcome.is_fallback and error is None
         self.seconds += outcome.seconds or 0.0
         if outcome.usage:

@@ -1,5 +1,6 @@
 """The two targets that need no code: a prompt sent to a model, and a service over HTTP."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,11 +17,17 @@ from evalpipe.core.values import as_text, dumps, loads, unpacked
 from evalpipe.llm.model import Model
 from evalpipe.llm.transports import fetch
 
+_BARE_SLOT = re.compile(r"""("(?:[^"\\]|\\.)*")|\{\{\s*[\w.\[\]*]+\s*\}\}|\{[\w.\[\]*]+\}""")
+
 
 @dataclass(frozen=True)
 class Prompted:
     messages: tuple[tuple[str, Template], ...]
     model: Model
+
+    @property
+    def templates(self) -> list[Template]:
+        return [template for _, template in self.messages]
 
     async def __call__(self, /, **values: Any) -> Any:
         messages = [{"role": role, "content": text.fill(values)} for role, text in self.messages]
@@ -38,7 +45,10 @@ def prompt_target(
     messages = tuple((role, Template(text)) for role, text in roles if text)
     names = dict.fromkeys(name for _, template in messages for name in template.variables)
     if not names.keys() - params.keys():
-        message = "has no {variable} in its prompt, so every row would be asked the same."
+        message = (
+            "has no {variable} in its prompt, so every row would be asked the same. A variable is "
+            "a name alone, with _ for any space, and takes no filter."
+        )
         raise UsageError(message, ("prompt",))
     fixed = {name: value for name, value in params.items() if name in names}
     settings: dict[str, Any] = {key: options.pop(key, None) for key in ("concurrency", "rpm")}
@@ -56,6 +66,10 @@ class Served:
     headers: Mapping[str, str]
     body: Any
     output: str | None
+
+    @property
+    def templates(self) -> list[Template]:
+        return list(map(Template, _texts([self.url, dict(self.headers), self.body])))
 
     @property
     def identity(self) -> list[Any]:
@@ -83,7 +97,7 @@ class Served:
         except ValueError:
             reply = None
         if not isinstance(reply, dict | list | str):
-            reply = data.decode(errors="replace")
+            reply = _decoded(data)
         try:
             return reply_path(self.output).follow(reply) if self.output else reply
         except NoMatch as error:
@@ -100,6 +114,13 @@ class Served:
         if "urlencoded" in kind and isinstance(body, dict):
             return urlencode({name: as_text(value) for name, value in body.items()}).encode()
         return body.encode() if isinstance(body, str) and "json" not in kind else dumps(body)
+
+
+def _decoded(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        raise RowError(f"the reply is not UTF-8, and declares no charset: {error}") from None
 
 
 def reply_path(text: str) -> RowPath:
@@ -128,9 +149,24 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(item)
 
 
+def _body_of(http: Mapping[str, Any]) -> Any:
+    """The body as a structure, if it is JSON text. There a slot may stand without quotes."""
+    body = unpacked(http["body"])
+    kinds = [text for name, text in http["headers"].items() if name.lower() == "content-type"]
+    if not isinstance(body, str) or not re.match(r'\s*(\{\s*"|\[\s*["{])', body):
+        return body
+    if kinds and "json" not in kinds[0]:
+        return body
+    try:
+        return loads(_BARE_SLOT.sub(lambda match: match[1] or f'"{match[0]}"', body))
+    except ValueError as error:
+        message = f"has a body that starts as JSON and is none ({error})."
+        raise UsageError(message, ("http", "body")) from None
+
+
 def http_target(http: Mapping[str, Any], **options: Any) -> Target:
     """`http` has the url, method, headers, body and output of a spec."""
-    url, method, body = http["url"], http["method"].upper(), unpacked(http["body"])
+    url, method, body = http["url"], http["method"].upper(), _body_of(http)
     if urlsplit(url).scheme not in ("http", "https") or "{" in urlsplit(url).netloc:
         message = "needs a url that starts with http:// or https:// and a fixed host."
         raise UsageError(message, ("http", "url"))

@@ -1,6 +1,6 @@
 """The evaluators that see every row at once: the scopes `frame` and `dataset`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,19 @@ from evalpipe.core.score import Marks, error_in, failure
 from evalpipe.core.table import BATCH_ROWS, Batch, Table, pick
 from evalpipe.core.values import dumps
 from evalpipe.data.frames import to_frame
-from evalpipe.engine.job import Task, decode_outcome
+from evalpipe.engine.job import Results, Task, decode_outcome
 from evalpipe.engine.planner import Plan
 from evalpipe.engine.scheduler import blame
 from evalpipe.engine.station import Station, columns_of
 from evalpipe.results.record import Scored
 from evalpipe.results.summary import slices_of
 
+Perform = Callable[[Task], Results]
 
-def score_whole(station: Station, plan: Plan, rows: Table, scored: Scored) -> None:
+
+def score_whole(
+    station: Station, plan: Plan, rows: Table, scored: Scored, perform: Perform
+) -> None:
     """Fill `scored`. Lines with no output, or whose inputs can't be read, take no part."""
     evaluator, binding = station.stage.work, station.stage.binding
     shown = [name for name in plan.columns if name == "output" or name not in TARGET_COLUMNS]
@@ -44,7 +48,7 @@ def score_whole(station: Station, plan: Plan, rows: Table, scored: Scored) -> No
             columns = {name: batch[name] for name in shown}
             columns |= {name: batch[column] for name, column in plan.fields.items()}
             columns |= columns_of(arguments, range(arguments.size))
-            _call(station, pick(columns, lines), lines, marks, plan.group_by, scored)
+            _call(station, pick(columns, lines), lines, marks, plan.group_by, scored, perform)
         for start in range(0, len(marks), BATCH_ROWS):
             scored.lines.add({"marks": marks[start : start + BATCH_ROWS]})
     for start, lines, counted in (each for each in counts if each[2] is not None):
@@ -77,9 +81,10 @@ def _call(
     marks: list[Marks],
     group_by: list[str],
     scored: Scored,
+    perform: Perform,
 ) -> None:
     """Give a user's function the frame of these lines, and for one value each slice of it too."""
-    found = _ask(station, columns)
+    found = _ask(station, columns, perform)
     if station.stage.work.scope == "frame":
         for line, each in zip(lines, found, strict=True):
             marks[line] = each
@@ -88,15 +93,17 @@ def _call(
             marks[line] = [{"error": error}]
     else:
         scored.whole = found[0]
-        scored.slices = {column: _sliced(station, columns, column) for column in group_by}
+        scored.slices = {column: _sliced(station, columns, column, perform) for column in group_by}
 
 
-def _sliced(station: Station, columns: Batch, column: str) -> dict[str, Marks]:
+def _sliced(station: Station, columns: Batch, column: str, perform: Perform) -> dict[str, Marks]:
     slices = slices_of(columns[column])
-    return {value: _ask(station, pick(columns, lines))[0] for value, lines in slices.items()}
+    return {
+        value: _ask(station, pick(columns, lines), perform)[0] for value, lines in slices.items()
+    }
 
 
-def _ask(station: Station, columns: Batch) -> Sequence[Marks]:
+def _ask(station: Station, columns: Batch, perform: Perform) -> Sequence[Marks]:
     """A user's function's marks for this frame, which are reused only for the very same frame."""
     job, shelf = station.job, station.shelf
     count = len(columns["trial"]) if job.gives == "column" else 1
@@ -109,7 +116,7 @@ def _ask(station: Station, columns: Batch) -> Sequence[Marks]:
         task = Task({fields_of(job.fn)[0].name: to_frame(columns)}, 0, count, b"every row")
         call = job.call(task)
         stopped = None if job.goes_on_after_stop else job.session.stopped
-        results = job.results(Stop(stopped), task, call) if stopped else job.run(task, call)
+        results = job.results(Stop(stopped), task, call) if stopped else perform(task)
         found = [data for data, _ in results]
         if shelf is not None and all(is_sound for _, is_sound in results):
             for key, data in zip(keys, found, strict=True):

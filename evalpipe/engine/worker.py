@@ -43,7 +43,6 @@ class Shipment:
     session_settings: dict[str, Any]
     ledger: Any
     replies: Any
-    is_fresh: bool
 
 
 @dataclass(frozen=True)
@@ -129,7 +128,7 @@ def _unpack(shipment: Shipment) -> Job:
         shipment.ledger.connect(),
         shipment.replies and shipment.replies.connect(),
     )
-    importing = Call(session, shipment.stage, is_fresh=shipment.is_fresh, is_repeat=True)
+    importing = Call(session, shipment.stage, is_repeat=True)
     with running(importing), inside(importing):
         job: Job = cloudpickle.loads(shipment.job)
     importing.has_ended = True

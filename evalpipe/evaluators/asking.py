@@ -11,17 +11,23 @@ from typing import Any
 
 from evalpipe.core.call import CALL
 from evalpipe.core.errors import RowError, UsageError
+from evalpipe.core.messages import reply_text
 from evalpipe.core.score import Score
 from evalpipe.core.template import Template
-from evalpipe.core.values import as_text, preview
+from evalpipe.core.values import as_text, dumps, plain, preview, unpacked
 from evalpipe.evaluators import verdicts
 from evalpipe.evaluators.verdicts import Unreadable, Verdict
+from evalpipe.evaluators.words import references
 from evalpipe.llm.client import Message, Reply
 from evalpipe.llm.model import Model
 from evalpipe.llm.session import JUDGE
 
 _TAG = re.compile(r"</([\w-]+)>")
 _MARKER = re.compile(r"```|\"\"\"|'''|~~~|^[-=*#_]{3,}$|^\[[^\]{}\n]+\]$", re.MULTILINE)
+_HEADING = re.compile(
+    r"^[ \t]*((?:#+ |[=*_~<>|#-]{2}|<\|)[^{}\n]{1,60}|[A-Z][A-Z _]{4,40}$)(?=$|\{)", re.MULTILINE
+)
+_LABEL = re.compile(r"^(\w[\w ]{0,30}:)(?=\s*\{)", re.MULTILINE)
 
 
 def prompt_file(name: str) -> str:
@@ -31,9 +37,17 @@ def prompt_file(name: str) -> str:
 
 @lru_cache(256)
 def _delimiters(prompt: str) -> re.Pattern[str] | None:
+    """What sets a prompt's blocks apart: its tags, fences, rules, headings and labels."""
     tags = [rf"<\s*/?\s*{re.escape(tag)}\s*>" for tag in set(_TAG.findall(prompt))]
-    options = tags + [re.escape(marker) for marker in set(_MARKER.findall(prompt))]
+    markers = {*_MARKER.findall(prompt), *map(str.strip, _HEADING.findall(prompt))}
+    options = tags + [re.escape(marker) for marker in sorted(markers, key=len, reverse=True)]
+    options += [rf"(?<=\n){re.escape(label)}" for label in set(_LABEL.findall(prompt))]
     return re.compile("|".join(options), re.IGNORECASE) if options else None
+
+
+def _broken(delimiter: re.Match[str]) -> str:
+    text = delimiter[0]
+    return f"{text[:-1]}\\{text[-1]}" if text[0].isalnum() else f"{text[0]}\\{text[1:]}"
 
 
 def filled(template: Template, values: Mapping[str, Any]) -> str:
@@ -47,9 +61,20 @@ def filled(template: Template, values: Mapping[str, Any]) -> str:
         if name not in values:
             block = rf"<([\w-]+)>\s*\{{{re.escape(name)}\}}\s*</\1>\s*"
             template = Template(re.sub(block, "", template.text))
-        text = as_text(values.get(name))
-        texts[name] = pattern.sub(lambda m: f"{m[0][0]}\\{m[0][1:]}", text) if pattern else text
+        text = _reference_text(values) if name == "expected" else as_text(values.get(name))
+        texts[name] = pattern.sub(_broken, text) if pattern else text
     return template.fill(texts)
+
+
+def _reference_text(values: Mapping[str, Any]) -> str:
+    """Several references are alternatives, unless the output is a list to set beside them."""
+    expected = values.get("expected")
+    if len(options := references(expected)) < 2:
+        return as_text(options[0] if options else expected)
+    if isinstance(unpacked(values.get("output")), list):
+        return dumps(options).decode()
+    listed = (f"{number}. {as_text(option)}" for number, option in enumerate(options, 1))
+    return "\n".join(["These are alternatives. Any one of them is a whole, right answer:", *listed])
 
 
 @dataclass(frozen=True)
@@ -118,7 +143,15 @@ class Asker:
         call = getattr(self.function, "invoke", self.function)  # LangChain's models have invoke
         text = await asyncio.to_thread(call, messages[0]["content"])
         text = await text if inspect.isawaitable(text) else text
-        return Reply.of({"message": {"content": as_text(getattr(text, "content", text))}})
+        return Reply.of({"message": {"content": _text_of(text)}})
+
+
+def _text_of(returned: Any) -> str:
+    """What a completion function gave: a text, a message, its content blocks, or the verdict."""
+    content = getattr(returned, "content", returned)
+    if isinstance(content, list) or hasattr(content, "choices"):
+        return reply_text(plain(content))
+    return as_text(content)
 
 
 def _failed(message: str, reply: Reply) -> RowError:

@@ -1,5 +1,6 @@
 """Precision, recall and F-score of predicted labels, as scikit-learn defines them."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -10,9 +11,11 @@ from pydantic import Field
 from evalpipe.core.errors import RowError, suggest
 from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.fields import fields_of
-from evalpipe.core.values import as_label
+from evalpipe.core.values import as_label, preview
 from evalpipe.evaluators.registry import factory
+from evalpipe.evaluators.words import plainly_typed
 
+Lists = Literal["position", "set"]
 Average = Literal["binary", "macro", "micro", "weighted"]
 _SCORES = ("precision", "recall", "f1")
 _MOST_CELLS = 400_000_000
@@ -23,10 +26,26 @@ class _Counter:
     positive: str | None
     average: Average
     beta: float
+    lists: Lists | None
+
+    def _labels(self, output: list[Any], expected: list[Any]) -> tuple[list[str], list[str]]:
+        """Both sides' labels. `Spam.` is `spam`, unless the expected labels tell the two apart."""
+        for cell in (*output, *expected):
+            if isinstance(cell, list | dict):
+                raise RowError(f"a label should be a text or a number, not {preview(cell)}")
+        predicted, true = list(map(as_label, output)), list(map(as_label, expected))
+        spellings: dict[str, set[str]] = defaultdict(set)
+        for label in set(true):
+            spellings[_folded(label)].add(label)
+        usual = {key: min(found) for key, found in spellings.items() if key and len(found) == 1}
+        if self.positive and len(spellings[_folded(self.positive)]) < 2:
+            usual[_folded(self.positive)] = self.positive
+        as_usual = {label: usual.get(_folded(label), label) for label in {*predicted, *true}}
+        return [as_usual[label] for label in predicted], [as_usual[label] for label in true]
 
     def statistics(self, output: list[Any], expected: list[Any]) -> NDArray[np.int8]:
         """Per row and label: whether it was predicted, was true, and was both. Then a 1."""
-        predicted, true = list(map(as_label, output)), list(map(as_label, expected))
+        predicted, true = self._labels(output, expected)
         labels = sorted({*true, *(p for p, t in zip(predicted, true, strict=True) if t)} - {""})
         if len(labels) * 3 * len(true) > _MOST_CELLS and self.average != "binary":
             raise RowError(
@@ -43,7 +62,7 @@ class _Counter:
         return np.hstack([flags[:, :, :-1].reshape(len(true), -1) * counted, counted])
 
     def checked(self, output: list[Any], expected: list[Any]) -> NDArray[np.int8]:
-        labels = {*map(as_label, expected), *map(as_label, output)}
+        labels = {label for side in self._labels(output, expected) for label in side}
         if self.average == "binary" and self.positive not in labels and len(labels - {""}) > 1:
             hint = suggest(self.positive or "", sorted(labels - {""}))
             raise RowError(f'positive_label "{self.positive}" is in no row.{hint}')
@@ -63,9 +82,27 @@ class _Counter:
         }
 
     def within_row(self, output: list[Any], expected: list[Any]) -> dict[str, Any] | None:
+        if not expected:
+            return None
+        predicted, true = self._labels(output, expected)
+        has_repeats = len(set(predicted)) < len(predicted) or len(set(true)) < len(true)
+        if self.lists is None and not has_repeats and predicted != true:
+            raise RowError(
+                "these lists could be tags, or a label for each position. Say which with the "
+                "param `lists`: set or position."
+            )
+        if self.lists == "set":
+            both, square = len(set(predicted) & set(true)), self.beta**2
+            given, due = len(set(predicted)), len(set(true))
+            wholes = (given, due, (square * due + given) / (1 + square))
+            return {name: both / (whole or 1) for name, whole in zip(_SCORES, wholes, strict=True)}
         if len(output) != len(expected):
             raise RowError(f"{len(output)} predicted labels for {len(expected)} expected ones")
-        return self.combine(self.statistics(output, expected).sum(axis=0)) if expected else None
+        return self.combine(self.statistics(output, expected).sum(axis=0))
+
+
+def _folded(label: str) -> str:
+    return plainly_typed(label).strip("\"'*").removesuffix(".").casefold()
 
 
 @factory
@@ -74,14 +111,18 @@ def precision_recall_f1(
     positive_label: Any = None,
     average: Average | None = None,
     beta: Annotated[float, Field(gt=0)] = 1.0,
+    lists: Lists | None = None,
 ) -> Evaluator:
     """Precision, recall and F-score of the labels in `output`, over the whole dataset.
 
-    Where the cells are lists of labels, each row gets its own. `average` is binary if
-    `positive_label` is given and otherwise macro; or micro, or weighted. `beta` weights recall.
+    `average` is binary if `positive_label` is given and otherwise macro; or micro, or weighted.
+    `beta` weights recall. Case does not matter. Where the cells are lists, each row gets its own
+    scores, and `lists` says whether they are a `set` of tags or go by `position`.
     """
     positive = as_label(1 if positive_label is None else positive_label)
-    counter = _Counter(positive, average or ("macro" if positive_label is None else "binary"), beta)
+    counter = _Counter(
+        positive, average or ("macro" if positive_label is None else "binary"), beta, lists
+    )
     options: dict[str, Any] = {"bounds": (0.0, 1.0), "scores": _SCORES, "cheap": True}
     in_rows = Evaluator(counter.within_row, "", fields_of(counter.within_row), **options)
     columns = fields_of(counter.checked, columnar=True)

@@ -2,31 +2,19 @@
 
 import math
 import re
-import string
 from decimal import Decimal
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from evalpipe.core.errors import Misfit, RowError
-from evalpipe.core.score import Score
-from evalpipe.core.values import as_text, loads, preview, unpacked
+from evalpipe.core.values import as_text, composed, loads, preview, unpacked
+from evalpipe.evaluators.numbers import Number, read_number
 from evalpipe.evaluators.registry import metric
-from evalpipe.evaluators.words import composed, references, squad
+from evalpipe.evaluators.words import plainly_typed, references, squad
 
-_NUMBER = re.compile(
-    r"(?:(?<![0-9A-Za-z.)%])([-−])[$€£¥₹]?)?"
-    r"(\d{1,3}(?:,\d\d)*(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?|(?<![\w.])\.\d+)([eE][-+]?\d{1,3}\b)?"
-)
-_CHOICE_FORMS = (
-    re.compile(r"\A\W*([A-Za-z])\W*\Z"),
-    re.compile(
-        r"(?:(?i:answer|choice|option)\W*(?i:is|would be|[:=])|答案[是为]?|boxed)\W*(?i:option\W*)?"
-        r"([A-Z](?![A-Za-z'])(?! (?:or|and) [A-Z]\b)|[a-z](?=\W*\Z))"
-    ),
-    re.compile(r"\A\W*([A-Z])[.):]"),
-)
-_LONE_CAPITAL = re.compile(r"(?<![A-Za-z'])(?!I\b|A [a-z])([A-Z])(?![A-Za-z'])")
+_PATTERN_SECONDS = 1.0
 
 
 def same(one: Any, other: Any) -> bool:
@@ -56,15 +44,15 @@ def _matches(output: Any, reference: Any, normalize: str | None) -> bool:
             return False
         output, reference = as_text(output), as_text(reference)
     if normalize:
-        return squad(output) == squad(reference)
-    return composed(output.strip()) == composed(reference.strip())
+        return bool(output.strip()) and squad(output) == squad(reference)
+    return plainly_typed(output).strip() == plainly_typed(reference).strip()
 
 
 @metric()
 def exact_match(
     output: Any, expected: Any, *, normalize: Literal["squad"] | None = None
 ) -> bool | None:
-    """1 if the output is a reference, outer spaces and Unicode composition aside.
+    """1 if the output is a reference, outer spaces and typography (such as ’ for ') aside.
 
     `normalize: squad` also ignores case, punctuation and English articles, as SQuAD's script does.
     """
@@ -72,6 +60,9 @@ def exact_match(
         return None
     if type(output) is dict and all(isinstance(_spelt(option), str) for option in options):
         raise Misfit(f'"output" got a dict with keys {preview(", ".join(output))}, for a text')
+    holds_dicts = type(output) is list and any(type(item) is dict for item in output)
+    if holds_dicts and all(isinstance(_spelt(option), str) for option in options):
+        raise Misfit(f'"output" got a list of dicts, for a text: {preview(output)}')
     if options[0] is not expected and _matches(output, expected, None):  # a list, as a whole
         return True
     for option in options:  # noqa: SIM110 (a generator would double the time)
@@ -83,15 +74,38 @@ def exact_match(
 @metric()
 def contains(output: str, expected: Any, *, ignore_case: bool = False) -> bool | None:
     """1 if the output contains a reference. For a fixed text, give `expected` as a param."""
-    texts = [composed(as_text(item).strip()) for item in (output, *references(expected))]
+    texts = [plainly_typed(as_text(item)).strip() for item in (output, *references(expected))]
     text, *options = [item.casefold() for item in texts] if ignore_case else texts
     return any(option in text for option in options) if options else None
 
 
 @metric()
 def regex(output: str, *, pattern: re.Pattern[str], full_match: bool = False) -> bool:
-    """1 if the pattern is found in the output, or with `full_match` is all of it."""
-    return bool(pattern.fullmatch(output.strip()) if full_match else pattern.search(output))
+    """1 if the pattern is found in the output, or with `full_match` is all of it.
+
+    A row on which the pattern takes more than a second is an error.
+    """
+    texts = {output} if output.isascii() else {output, plainly_typed(output)}
+    return any(search(pattern, text, full_match) for text in texts)
+
+
+def search(pattern: re.Pattern[str], text: str, is_whole: bool = False) -> bool:
+    """Whether the pattern matches. Python's own `re` could take for ever, and can't be stopped."""
+    timed = _timed(pattern)
+    try:
+        if is_whole:
+            return bool(timed.fullmatch(text.strip(), timeout=_PATTERN_SECONDS))
+        return bool(timed.search(text, timeout=_PATTERN_SECONDS))
+    except TimeoutError:
+        raise RowError(f"timeout: the pattern took more than {_PATTERN_SECONDS:g} s") from None
+
+
+@lru_cache(256)
+def _timed(pattern: re.Pattern[str]) -> Any:
+    import regex as timed_regex
+
+    names = [flag.name for flag in re.RegexFlag(pattern.flags) if flag.name]
+    return timed_regex.compile(pattern.pattern, sum(getattr(timed_regex, name) for name in names))
 
 
 @metric(direction="minimize", bounds=(0.0, math.inf))
@@ -103,14 +117,6 @@ def levenshtein(output: str, expected: Any) -> int | None:
     return min((Levenshtein.distance(composed(output), item) for item in options), default=None)
 
 
-def _last_number(value: Any) -> Decimal | None:
-    found = _NUMBER.findall(as_text(value))
-    if not found:
-        return None
-    sign, digits, exponent = found[-1]
-    return Decimal(("-" if sign else "") + digits.replace(",", "") + exponent)
-
-
 @metric()
 def numeric_match(
     output: str,
@@ -119,43 +125,31 @@ def numeric_match(
     tolerance: Annotated[float, Field(ge=0)] = 0,
     relative: bool = False,
 ) -> bool | None:
-    """1 if the last number in the output is a reference's, give or take `tolerance`.
+    """1 if the output's number is a reference's, give or take `tolerance`.
 
-    With `relative` the tolerance is a share of the reference. An output with no number scores 0.
+    That is the number that is boxed or marked as the answer, or else the last. Fractions, powers,
+    LaTeX, separators and words such as "million" are read as part of it, and 50% is 50. With
+    `relative` the tolerance is a share of the reference. An output with no number scores 0.
     """
-    wanted = list(map(_last_number, references(expected)))
-    numbers = [number for number in wanted if number is not None]
-    if wanted and not numbers:
-        raise RowError(f'"expected" holds no number: {preview(expected)}')
+    wanted = [_reference_number(item) for item in references(expected)]
     if not wanted:
         return None
-    found, slack = _last_number(output), Decimal(str(tolerance))
-    return found is not None and any(
-        abs(found - number) <= (slack * abs(number) if relative else slack) for number in numbers
+    if wanted.count(None) == len(wanted):
+        raise RowError(f'"expected" holds no number: {preview(expected)}')
+    found = read_number(output)
+    if found is None or found in wanted:
+        return found is not None
+    if not tolerance or isinstance(found, str):
+        return False
+    slack = Decimal(str(tolerance))
+    return any(
+        abs(found - number) <= (slack * abs(number) if relative else slack)
+        for number in wanted
+        if isinstance(number, Decimal)
     )
 
 
-def _choice(text: str, choices: list[str]) -> str | None:
-    letters = string.ascii_uppercase[: len(choices) or 26]
-    spelt = [squad(choice) or choice for choice in choices]
-    if (squad(text) or text) in spelt and text.strip() not in letters:
-        return letters[spelt.index(squad(text) or text)]
-    for form in _CHOICE_FORMS:
-        if found := [letter.upper() for letter in form.findall(text) if letter.upper() in letters]:
-            return str(found[-1])
-    lone = set(_LONE_CAPITAL.findall(text)) & set(letters)
-    return lone.pop() if len(lone) == 1 else None
-
-
-@metric()
-def multiple_choice(output: str, expected: Any, choices: list[str] | None = None) -> Score | None:
-    """1 if the letter that the output picks is the expected one. No clear pick scores 0.
-
-    It reads "B", "(b)", "B) Oslo" and "... the answer is B". With `choices`, the output and the
-    reference may also be an option's text.
-    """
-    wanted = [_choice(as_text(item), choices or []) for item in references(expected)]
-    if None in wanted:
-        raise RowError(f'"expected" is no letter and none of the choices: {preview(expected)}')
-    picked = _choice(output, choices or [])
-    return Score(float(picked in wanted), picked or "no pick") if wanted else None
+def _reference_number(item: Any) -> Number | None:
+    if isinstance(item, list | dict):
+        raise RowError(f'"expected" should be a number or a text, not {preview(item)}')
+    return read_number(as_text(item))

@@ -14,8 +14,8 @@ from evalpipe.core.fields import Field, checked_params, fields_of
 F = TypeVar("F", bound=Callable[..., Any])
 
 FAMILIES = (
-    "matching", "overlap", "structure", "retrieval", "classification", "measured", "judges",
-    "embeddings",
+    "matching", "choices", "overlap", "structure", "tools", "retrieval", "classification",
+    "measured", "judges", "embeddings",
 )  # fmt: skip
 OPTIONS = ("name", "inputs", "aggregate", "reduce", "direction", "version", "depends_on")
 """What every evaluator takes beside its own params."""

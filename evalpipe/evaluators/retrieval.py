@@ -2,14 +2,18 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from evalpipe.core.errors import RowError
-from evalpipe.core.values import as_label, preview, unpacked
+from evalpipe.core.errors import Misfit, RowError
+from evalpipe.core.values import as_label, as_text, dumps, preview, unpacked
 from evalpipe.evaluators.registry import code_metric, register
+
+_GRADE_KEYS = ("relevance", "grade", "rel", "relevant", "is_relevant", "label", "score")
+_SEPARATOR = re.compile(r"[,;|\t\n]")
+_UNREAD_LIST = re.compile(r"(?:array|tensor)?[\[({].*[\])}]", re.DOTALL)
 
 
 class Ranking(NamedTuple):
@@ -22,27 +26,70 @@ class Ranking(NamedTuple):
 
 
 def _id(item: Any) -> str:
+    """The id of a text, a number, a document, or a pair of one of those and its score."""
+    if type(item) is str and item.isascii() and not item.endswith(".0"):
+        found = item.strip()
+    elif isinstance(item, dict) and not isinstance(item.get("id"), list | dict):
+        found = as_label(item.get("id"))
+    elif _is_scored(item):
+        found = _id(item[0])
+    else:
+        found = "" if isinstance(item, list | dict | bool) else as_label(item)
+    if not found:
+        shown = preview(dumps(item).decode())
+        raise Misfit(f"an id should be a text, a number or a dict with an id, not {shown}")
+    return found
+
+
+def _is_scored(item: Any) -> bool:
+    """Whether it is a pair such as ["d1", 0.9]. [3, 7] could as well be two ids."""
+    if not isinstance(item, list) or len(item) != 2 or type(item[1]) not in (int, float):
+        return False
+    return isinstance(item[0], str | dict) or (type(item[0]), type(item[1])) == (int, float)
+
+
+def _items(cell: Any) -> list[Any]:
+    if isinstance(cell, list):
+        return cell
+    if isinstance(cell, str) and _UNREAD_LIST.fullmatch(cell.strip()):
+        raise RowError(f'the list {preview(cell)} can\'t be read. Write it as ["a", "b"].')
+    return [] if cell is None or not as_text(cell).strip() else [cell]
+
+
+def _grades(relevant: Any) -> dict[str, float]:
+    """The grade of each relevant id, from a mapping, or from a list of ids, documents or pairs."""
+    if isinstance(relevant, dict) and "id" not in relevant:
+        graded = list(relevant.items())
+    else:
+        graded = [(item, _grade_of(item)) for item in _items(relevant) if item not in (None, "")]
+    try:
+        return {_id(item): float(grade) for item, grade in graded if float(grade or 0) > 0}
+    except (TypeError, ValueError):
+        raise RowError(f"a relevance should be a number: {preview(relevant)}") from None
+
+
+def _grade_of(item: Any) -> Any:
     if isinstance(item, dict):
-        if "id" not in item:
-            raise RowError(f"an id should be a text or a number, not {preview(item)}")
-        item = item["id"]
-    return item.strip() if isinstance(item, str) else as_label(item)
+        return next((item[key] for key in _GRADE_KEYS if key in item), 1)
+    return item[1] if _is_scored(item) else 1
 
 
-def _ids(cell: Any) -> list[str]:
-    items = cell if isinstance(cell, list) else [] if cell is None or cell == "" else [cell]
-    return [item.strip() if type(item) is str else _id(item) for item in items]
+def _check_one_id(cell: Any, other_cell: Any, others: Collection[str]) -> None:
+    """A text is one id. If it could be several, and that would change the score, it is an error."""
+    if not isinstance(cell, str):
+        return
+    both_split = isinstance(other_cell, str) and _SEPARATOR.search(other_cell.strip())
+    parts = {*map(str.strip, _SEPARATOR.split(cell)), *cell.split()}
+    in_part = cell.strip() not in others and not parts.isdisjoint(others)
+    if in_part or (both_split and _SEPARATOR.search(cell.strip())):
+        raise RowError(f'"{preview(cell)}" is read as one id. Write several as ["a", "b"].')
 
 
 def _ranking(retrieved_ids: Any, relevant_ids: Any, k: int | None) -> Ranking | None:
     retrieved, relevant = unpacked(retrieved_ids), unpacked(relevant_ids)
-    ranked = _ids(retrieved)
-    graded = relevant.items() if isinstance(relevant, dict) else ((i, 1) for i in _ids(relevant))
-    grades = {_id(key): float(grade) for key, grade in graded if key and float(grade or 0) > 0}
-    for cell, others in ((retrieved, grades), (relevant, ranked)):
-        is_text = isinstance(cell, str) and cell.strip() not in others
-        if is_text and any(part.strip() in others for part in re.split("[,;|\n]", cell)):
-            raise RowError(f'"{preview(cell)}" is read as one id. Write several as ["a", "b"].')
+    ranked, grades = list(map(_id, _items(retrieved))), _grades(relevant)
+    _check_one_id(retrieved, relevant, grades)
+    _check_one_id(relevant, retrieved, ranked)
     unseen = dict(grades)  # an id that is retrieved twice counts once
     hits = [(rank, unseen.pop(item)) for rank, item in enumerate(ranked[:k], 1) if item in unseen]
     return Ranking(hits, list(grades.values()), k, len(ranked)) if grades else None

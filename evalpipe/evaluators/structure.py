@@ -1,16 +1,17 @@
-"""Metrics of structured outputs: JSON and tool calls."""
+"""Metrics of structured outputs: JSON, and its schema."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from evalpipe.core.errors import RowError, UsageError
+from evalpipe.core.errors import UsageError
 from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.fields import Field
 from evalpipe.core.score import Score
-from evalpipe.core.values import loads, preview, unpacked
-from evalpipe.evaluators.matching import same
+from evalpipe.core.values import loads
+from evalpipe.evaluators.matching import search
 from evalpipe.evaluators.registry import factory, metric
 
 _FENCED = re.compile(r"\s*```\w*\s*(.*?)```\s*", re.DOTALL)
@@ -39,6 +40,14 @@ def json_valid(output: Any, *, allow_fence: bool = False) -> Score | bool:
     return True
 
 
+def _check_pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[Exception]:
+    """The keyword `pattern`, with a limit on its time."""
+    from jsonschema import ValidationError
+
+    if isinstance(value, str) and not search(re.compile(pattern), value):
+        yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
 @dataclass(frozen=True)
 class _FitsSchema:
     schema: dict[str, Any]
@@ -54,6 +63,7 @@ class _FitsSchema:
             kind.check_schema(self.schema)
         except jsonschema.SchemaError as error:
             raise UsageError(f"has a bad schema: {error.message}", ("params", "schema")) from None
+        kind = jsonschema.validators.extend(kind, {"pattern": _check_pattern})
         return kind(self.schema, registry=referencing.Registry())  # so no $ref is fetched
 
     def __call__(self, output: Any) -> Score | bool:
@@ -71,51 +81,3 @@ def json_schema(*, schema: dict[str, Any], allow_fence: bool = False) -> Evaluat
     fits = _FitsSchema(schema, allow_fence)
     assert fits.validator
     return Evaluator(fits, "", (Field("output"),), bounds=(0, 1), scores=(), cheap=True)
-
-
-def _calls(value: Any) -> list[tuple[str, Any]] | None:
-    """Names and arguments from OpenAI's, Anthropic's or a plain form. None if there is no call."""
-    value = unpacked(value)
-    if isinstance(value, dict) and "tool_calls" in value:
-        value = value["tool_calls"] or []
-    if not isinstance(value, list | dict):
-        return None
-    calls = []
-    for item in value if isinstance(value, list) else [value]:
-        item = {"name": item} if isinstance(item, str) else item
-        call = item.get("function", item) if isinstance(item, dict) else None
-        if isinstance(call, dict) and "name" in call:
-            given = (
-                call[key] for key in ("arguments", "args", "input", "parameters") if key in call
-            )
-            calls.append((call["name"], unpacked(next(given, None))))
-    return calls
-
-
-@metric()
-def tool_calls_match(
-    output: Any, expected: Any, *, ordered: bool = False, check_arguments: bool = True
-) -> Score | bool | None:
-    """1 if the output makes the expected calls and no other, in any order unless `ordered`.
-
-    An expected call with no arguments matches by name. An expected `[]` means that none is due.
-    """
-    if expected is None or expected == "":
-        return None
-    wanted = _calls([expected] if isinstance(unpacked(expected), str) else expected)
-    if wanted is None or (not wanted and unpacked(expected)):
-        raise RowError(f'"expected" holds no tool calls: {preview(expected)}')
-    if output is None or output == "":
-        return Score(0, explanation="the output is empty")
-    made = _calls(output) or []
-    for name, arguments in wanted if ordered else sorted(wanted, key=lambda call: call[1] is None):
-        loose = arguments is None or not check_arguments
-        fitting = (
-            call
-            for call in (made[:1] if ordered else made)
-            if call[0] == name and (loose or same(call[1] or {}, arguments))
-        )
-        if (call := next(fitting, None)) is None:
-            return Score(0, explanation=f"no matching call of {name}")
-        made.remove(call)
-    return Score(0, explanation=f"an extra call of {made[0][0]}") if made else True

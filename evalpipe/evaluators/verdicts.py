@@ -11,6 +11,7 @@ Verdict = dict[str, Any]
 
 _THOUGHT = re.compile(r"\A.*</think(?:ing)?>", re.DOTALL)
 _OBJECT_START = re.compile(r'\{\s*"')
+_STATED = re.compile(r"\b(?:verdict|label|score|rating)(?: is)?[\s:=*\"']+([\w-]+)", re.IGNORECASE)
 _DECORATION = " \t\r\n.!*`\"'()[]。"
 _MOST_STARTS = 200
 
@@ -35,20 +36,39 @@ def parse(reply: str, labels: Collection[str] = ()) -> Verdict:
     if not text.startswith("{"):
         text = _THOUGHT.sub("", text).strip()
     objects: list[Verdict] = []
-    position = 0
+    position, around = 0, ""
     while (start := _OBJECT_START.search(text, position)) and len(objects) < _MOST_STARTS:
+        around += f"{text[position : start.start()]}\n"
         try:
             verdict, position = _decode(text, start.start())
         except (json.JSONDecodeError, RecursionError):
             raise Unreadable("its JSON is broken") from None
         objects.append(verdict)
     if objects and all(other == objects[0] for other in objects):
+        _check_is_its_own(objects[0], around, text[position:], labels)
         return dict(objects[0])
     if objects:
         raise Unreadable("it holds several verdicts")
     if label := _among(text, labels) or _among(text.strip(_DECORATION), labels):
         return {"label": label}
     raise Unreadable("it holds no JSON object")
+
+
+def _check_is_its_own(verdict: Verdict, before: str, after: str, labels: Collection[str]) -> None:
+    """A judge may quote an object from the text under test, and give its verdict in words."""
+    lead = before.removesuffix("\n").rpartition("\n")[2].strip(" `")
+    if lead and not lead.endswith((":", ".", "json")):
+        raise Unreadable("its JSON stands inside a sentence")
+    if re.match(r"[`\"']?(,| +[a-z])", after):
+        raise Unreadable("its JSON stands inside a sentence")
+    own = str(verdict.get("label", verdict.get("score"))).casefold()
+    others = [re.escape(label) for label in labels if label.casefold() != own]
+    stated = _STATED.findall(f"{before}\n{after}")
+    is_contradicted = any(
+        word.casefold() != own and (word.isdecimal() or _among(word, labels)) for word in stated
+    )
+    if is_contradicted or (others and re.search(rf"\b({'|'.join(others)})\b", after, re.I)):
+        raise Unreadable("it holds several verdicts")
 
 
 def _among(text: str, labels: Collection[str]) -> str | None:

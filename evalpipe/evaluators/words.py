@@ -2,16 +2,25 @@
 
 import re
 import string
-import unicodedata
 from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any, Literal
 
-from evalpipe.core.values import as_text, unpacked
+from evalpipe.core.values import as_text, composed, unpacked
 
 Tokenizer = Literal["auto", "13a", "intl", "zh", "char", "none"]
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+_KEYBOARD = str.maketrans(
+    {
+        **dict.fromkeys("‘’ʼ‚", "'"),
+        **dict.fromkeys("“”„", '"'),
+        **dict.fromkeys("‐‑‒–−", "-"),
+        **dict.fromkeys("\u00a0\u2007\u2009\u200a\u202f", " "),
+        **dict.fromkeys("\u00ad\u200b\u2060\ufeff", ""),
+        "…": "...",
+    }
+)
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ONLY_ALPHANUMERIC = bytes(c if chr(c).isalnum() and c < 128 else 32 for c in range(256))
@@ -39,9 +48,9 @@ def _pattern(text: str) -> Any:
     return regex.compile(text.replace("UNSPACED", _UNSPACED), regex.V1)
 
 
-def composed(text: str) -> str:
-    """The same text whether an accent was typed with its letter or after it."""
-    return text if text.isascii() else unicodedata.normalize("NFC", text)
+def plainly_typed(text: str) -> str:
+    """With the keyboard's quotes, hyphens and spaces in place of a typesetter's."""
+    return text if text.isascii() else composed(text).translate(_KEYBOARD)
 
 
 def spaced(text: str) -> str:

@@ -19,6 +19,10 @@ from evalpipe.llm.transports import Direct, LiteLLM, Rejected, Route, error_deta
 Message = dict[str, Any]
 
 _THOUGHT = re.compile(r"\s*<(think|thinking)>(.*?)(?:</\1>\s*|\Z)", re.DOTALL)
+_THOUGHT_OPENED_EARLIER = re.compile(
+    r"""(?!\s*(?:\{|```))((?:(?!<think).)*?)(?<![`"'])</think(?:ing)?>\s*""", re.DOTALL
+)
+"""Some chat templates write the opening tag themselves, so the reply has only the closing one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +45,8 @@ class Reply:
         reasoning = message.get("reasoning_content") or message.get("reasoning")
         if thought := _THOUGHT.match(text):
             reasoning, text = thought[2], text[thought.end() :]
+        elif "</think" in text and (thought := _THOUGHT_OPENED_EARLIER.match(text)):
+            reasoning, text = thought[1], text[thought.end() :]
         elif reasoning:
             text = text.lstrip()
         calls = [

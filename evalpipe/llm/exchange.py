@@ -12,7 +12,7 @@ from typing import Any, Self
 from xxhash import xxh3_128_digest
 
 from evalpipe.cache.replies import Miss, StoredReply
-from evalpipe.core.call import BRANCH, Call, Usage
+from evalpipe.core.call import BRANCH, Call, Freshness, Usage
 from evalpipe.core.errors import Stop
 from evalpipe.core.secrets import has_secrets, holds_secret
 from evalpipe.core.values import dumps
@@ -98,8 +98,10 @@ class Exchange:
         call, replies = self.call, self.call.session.replies
         if self.key is None or replies is None:
             return Miss.ABSENT
+        if call.freshness is Freshness.SENT_NOW:
+            return Miss.ABSENT
         claim = not (self.request.is_stream or self.request.blocks_loop)
-        found = replies.find(self.endpoint.group, self.key, call.is_fresh, call.code, claim)
+        found = replies.find(self.endpoint.group, self.key, call.freshness, call.code, claim)
         if isinstance(found, StoredReply):
             self.stored = found
         return found
@@ -191,7 +193,7 @@ class Exchange:
         call, replies = self.call, self.call.session.replies
         for key in self._free_keys() if replies else ():
             assert replies
-            found = replies.find(self.endpoint.group, key, call.is_fresh, "", False)
+            found = replies.find(self.endpoint.group, key, call.freshness, "", False)
             if not isinstance(found, StoredReply):
                 break
             if found.branch == self.branch:

@@ -1,16 +1,18 @@
 """`evalpipe.Model`."""
 
+import os
+from functools import cache
 from typing import Any
 
 from pydantic import ValidationError
 
-from evalpipe.core.call import Call, candidate_calls, inside
+from evalpipe.core.call import CALL, Call, candidate_calls, inside
 from evalpipe.core.errors import RowError, UsageError, at, suggest
 from evalpipe.core.loop import ENGINE, running_loop
 from evalpipe.core.secrets import load_environment
 from evalpipe.core.values import digest
 from evalpipe.llm.client import Client, Message, Reply
-from evalpipe.llm.session import STANDALONE, Session
+from evalpipe.llm.session import Session
 from evalpipe.llm.settings import ModelSettings
 
 
@@ -113,4 +115,15 @@ def _call() -> Call:
             "several runs are in progress, and this thread is not known to work for any of them. "
             "Start it inside the function, or hand it work through a ThreadPoolExecutor."
         )
-    return calls[0] if calls else Call(STANDALONE, "")
+    if calls:
+        return calls[0]
+    inherited = CALL.get()
+    if inherited and inherited.session.process != os.getpid():
+        return Call(_standalone(os.getpid(), inherited), "", inherited.trial)
+    return Call(_standalone(os.getpid(), None), "")
+
+
+@cache
+def _standalone(process: int, inherited: Call | None) -> Session:
+    """Serves models outside any run. A forked child still knows the models of its parent's run."""
+    return Session(inherited.session.models if inherited else {}, is_run=False)

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -56,6 +57,7 @@ class Session:
 
     def __post_init__(self) -> None:
         self.ledger = Ledger(self.shared.budget)
+        self.process = os.getpid()
 
     def settings(self, name: str, options: Mapping[str, Any]) -> ModelSettings:
         """The settings of a key of `models` or of a litellm name, with `options` over them."""
@@ -162,7 +164,3 @@ class Session:
 def _known_providers(name: str) -> frozenset[str]:
     common = frozenset({"openai", "anthropic"})  # spares reading the catalogue
     return common if name.partition("/")[0] in common else catalog.providers()
-
-
-STANDALONE = Session(is_run=False)
-"""Serves models that are called outside any run."""

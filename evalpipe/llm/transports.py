@@ -2,7 +2,9 @@
 
 import asyncio
 import atexit
+import codecs
 import email.utils
+import json
 import os
 import time
 import urllib.request
@@ -39,8 +41,12 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     return None
 
 
-@cache
 def _connections() -> Any:
+    return _connections_of(os.getpid())  # a forked child must not use its parent's
+
+
+@cache
+def _connections_of(process: int) -> Any:
     import aiohttp
 
     session = aiohttp.ClientSession(
@@ -48,7 +54,12 @@ def _connections() -> Any:
         timeout=aiohttp.ClientTimeout(),
         cookie_jar=aiohttp.DummyCookieJar(),
     )
-    atexit.register(lambda: ENGINE.submit(session.close()).exception(timeout=2))
+
+    @atexit.register
+    def close() -> None:
+        if os.getpid() == process:
+            ENGINE.submit(session.close()).exception(timeout=2)
+
     return session
 
 
@@ -59,7 +70,7 @@ def _proxy(scheme: str, host: str) -> str | None:
 
 
 async def fetch(method: str, url: str, headers: Mapping[str, str], body: bytes | None) -> bytes:
-    """The body of a 2xx reply. Redirects are not followed, since headers may hold secrets."""
+    """The body of a 2xx reply, in UTF-8. Redirects are not followed: headers may hold secrets."""
     import aiohttp
 
     parts = urlsplit(url)
@@ -75,7 +86,17 @@ async def fetch(method: str, url: str, headers: Mapping[str, str], body: bytes |
         moved = reply.headers.get("location")
         detail = f"redirected to {moved}" if moved else error_detail(data)
         raise Rejected(reply.status, detail, reply.headers)
-    return data
+    return _as_utf8(data, reply.charset)
+
+
+def _as_utf8(data: bytes, charset: str | None) -> bytes:
+    charset = charset or json.detect_encoding(data)
+    if charset.lower() != "utf-8":
+        try:
+            data = data.decode(charset).encode()
+        except (LookupError, UnicodeError) as error:
+            raise RowError(f"the reply can't be read as {charset}: {error}") from None
+    return data.removeprefix(codecs.BOM_UTF8)
 
 
 def error_detail(body: bytes) -> str:

@@ -68,8 +68,17 @@ def markdown(sweep: Sweep) -> str:
             for each in sweep.comparisons
         ),
     )
+    if len(sweep) > 1:
+        lines += [_text(told) + "\n" for told in [wording.correction(sweep)] if told]
+        ranks = ([each["metric"], wording.ranking(sweep, each)] for each in sweep.ranking)
+        lines += _table(["Metric", "Ranking"], ranks)
     for run in sweep:
-        facts = [wording.size(run), wording.money(run), wording.early_stop(run)]
+        facts = [
+            wording.size(run),
+            wording.origin(run),
+            wording.money(run),
+            wording.early_stop(run),
+        ]
         heading = f"**{_text(sweep.label(run.id))}**: " * (len(sweep) > 1)
         lines += [
             heading + _text(" · ".join(filter(None, [*facts, run.summary["incomplete"]]))),

@@ -3,8 +3,10 @@
 import re
 from typing import Any
 
+from evalpipe.core.values import dumps, preview
 from evalpipe.results.run import Run
 from evalpipe.results.summary import headline
+from evalpipe.results.sweep import Sweep
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
 
@@ -84,6 +86,8 @@ def details(run: Run, name: str) -> str:
     }
     parts = [f"{key} {number(value)}" for key, value in others.items()]
     parts += [f"{label} {count:,}" for label, count in list(figures.get("labels", {}).items())[:4]]
+    if short := figures.get("too_few_trials"):
+        parts.append(f"{plural(short, 'row')} left out for too few scored trials")
     if flaky := figures.get("flaky"):
         ids = ", ".join(figures["flaky_rows"][:3]) + ", …" * (flaky > 3)
         parts.append(f"{plural(flaky, 'flaky row')} ({ids})")
@@ -124,11 +128,47 @@ def remarks(comparison: dict[str, Any]) -> list[str]:
 
 
 def verdict(comparison: dict[str, Any]) -> str:
+    if comparison["paired"] and comparison.get("rows_better") == comparison.get("rows_worse") == 0:
+        return "identical"
     if needed := comparison.get("rows_needed"):
         return f"inconclusive (needs ~{needed:,} rows)"
-    is_same = comparison.get("rows_better") == comparison.get("rows_worse") == 0
-    return (
-        "inconclusive (no row differs)"
-        if is_same and comparison["paired"]
-        else comparison["verdict"]
-    )
+    return str(comparison["verdict"])
+
+
+def correction(sweep: Sweep) -> str:
+    """What the verdicts allow for, if there are several candidates."""
+    if len(sweep) < 3:
+        return ""
+    return f"p and verdicts are corrected for {len(sweep) - 1} candidates; the intervals are not."
+
+
+def ranking(sweep: Sweep, entry: dict[str, Any]) -> str:
+    """Such as "top_k=3 is best, tied with top_k=5; top_k=3 is the cheapest of those"."""
+    best, tied = sweep.label(entry["best"]), list(map(sweep.label, entry["tied"]))
+    if not tied:
+        return f"{best} is best"
+    more = f" and {len(tied) - 4} more" if len(tied) > 4 else ""
+    told = f"{best} is best, tied with {', '.join(tied[:4])}{more}"
+    costs = {run.summary["cost"] for run in sweep if run.id in (entry["best"], *entry["tied"])}
+    if entry["cheapest"] and len(costs) > 1:
+        told += f"; {sweep.label(entry['cheapest'])} is the cheapest of those"
+    return told
+
+
+def spec_changes(comparison: dict[str, Any]) -> str:
+    """Such as "target.params.top_k 1 → 3"."""
+
+    def shown(value: Any) -> str:
+        return "unset" if value is None else preview(dumps(value).decode().strip('"'), 40)
+
+    changes = [each for each in comparison["differences"] if each["key"] != "name"]
+    told = [f"{c['key']} {shown(c['base'])} → {shown(c['candidate'])}" for c in changes[:4]]
+    return ", ".join(told) + (f" and {len(changes) - 4} more" if len(changes) > 4 else "")
+
+
+def origin(run: Run) -> str:
+    """Its commit and its note, as far as it has them."""
+    commit = (run.summary.get("commit") or "")[:7]
+    if commit and run.summary["dirty"]:
+        commit += " with edits"
+    return " · ".join(filter(None, [commit and f"commit {commit}", run.summary.get("note")]))

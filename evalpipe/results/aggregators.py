@@ -26,7 +26,7 @@ _AGGREGATORS: dict[str, Callable[[Values], Any]] = {
     "std": lambda values: np.std(values, ddof=1) if len(values) > 1 else 0.0,
 }
 _TAKEN = ("mean", "ci", "value", "scored", "skipped", "errors", "labels", "flaky")
-_OF_K = re.compile(r"(pass|all)@(k|[1-9]\d*)")
+_OF_K = re.compile(r"(pass@|all@|pass\^)(k|[1-9]\d*)")
 
 
 class StatisticFailed(Exception):
@@ -48,7 +48,11 @@ def quantile_of(name: str) -> float | None:
 
 
 def check_statistics(evaluator: Evaluator, n_trials: int) -> None:
-    """Raise for an unknown reducer or aggregator."""
+    """Raise for a reducer or an aggregator that is unknown, or could not take effect."""
+    for option, default in (("aggregate", ("mean",)), ("reduce", "mean")):
+        if evaluator.scope == "dataset" and getattr(evaluator, option) != default:
+            message = f"gives one value for the whole dataset, so `{option}` can't take effect."
+            raise UsageError(message, (option,))
     for name in evaluator.aggregate:
         if isinstance(name, str) and name not in _AGGREGATORS and quantile_of(name) is None:
             hint = suggest(name, [*_AGGREGATORS, "median", "p10", "p90"])
@@ -58,7 +62,7 @@ def check_statistics(evaluator: Evaluator, n_trials: int) -> None:
     name = evaluator.reduce
     if isinstance(name, str) and name not in (*_REDUCERS, "majority"):
         if not (match := _OF_K.fullmatch(name)):
-            hint = suggest(name, [*_REDUCERS, "majority", "pass@k", "all@k"])
+            hint = suggest(name, [*_REDUCERS, "majority", "pass@k", "pass^k", "all@k"])
             raise UsageError(f'has the unknown reducer "{name}".{hint}', ("reduce",))
         if match[2] != "k" and int(match[2]) > n_trials:
             raise UsageError(f"reduces by {name}, but n_trials is {n_trials}.", ("reduce",))
@@ -85,7 +89,7 @@ def reduce(scores: Values, statistic: Statistic, direction: Direction) -> Values
     if not isinstance(statistic, str):
         reduced[some] = [_call(statistic, row[~np.isnan(row)]) for row in rows]
     elif match := _OF_K.fullmatch(statistic):
-        sign *= 1 if match[1] == "pass" else -1
+        sign *= 1 if match[1] == "pass@" else -1
         k = rows.shape[1] if match[2] == "k" else int(match[2])
         reduced[some] = sign * _best_of(sign * rows, k) + 0.0
     elif statistic == "majority":
@@ -98,12 +102,14 @@ def reduce(scores: Values, statistic: Statistic, direction: Direction) -> Values
 
 
 def _best_of(rows: Values, k: int) -> Values:
-    """The expected highest of k trials. On 0 and 1 this is the unbiased estimator of pass@k."""
+    """The expected highest of k trials. On 0 and 1 this is the unbiased estimator of pass@k.
+
+    A row with fewer than k scored trials has none.
+    """
     ordered, counts = np.sort(rows, axis=1), (~np.isnan(rows)).sum(axis=1)
-    best = np.empty(len(rows))
-    for count in np.unique(counts).tolist():
-        drawn = min(k, count)
-        chances = [math.comb(rank, drawn - 1) / math.comb(count, drawn) for rank in range(count)]
+    best = np.full(len(rows), np.nan)
+    for count in np.unique(counts[counts >= k]).tolist():
+        chances = [math.comb(rank, k - 1) / math.comb(count, k) for rank in range(count)]
         best[counts == count] = np.round(ordered[counts == count, :count] @ chances, 12)
     return best
 

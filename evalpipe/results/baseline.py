@@ -12,6 +12,7 @@ from evalpipe.core.errors import UsageError
 from evalpipe.core.files import published
 from evalpipe.core.values import dumps, loads
 from evalpipe.results.metric import OK, SKIPPED, Definition, Metric
+from evalpipe.results.pairing import Pairs
 
 FORMAT = 1
 
@@ -23,6 +24,11 @@ class Baseline:
     keys: Sequence[str]
     by_id: bool
     metrics: Mapping[str, Metric]
+    inputs: Sequence[str | None] | None = None
+    """With ids, a hash of each row's input. In the file it follows the row's scores."""
+
+    def pair_with(self, keys: Sequence[str], inputs: Sequence[str | None] | None) -> Pairs:
+        return Pairs.of(self.keys, keys).of_the_same_input(self.inputs, inputs)
 
     def write(self, path: Path) -> None:
         """One row a line, in the order of their keys, so that a diff shows which rows changed."""
@@ -35,6 +41,8 @@ class Baseline:
             for name, metric in self.metrics.items()
         ]
         columns = [_cells(metric) for metric in self.metrics.values()]
+        if self.inputs:
+            columns.append(list(self.inputs))
         lines = sorted(
             f"    {_json(key)}: {_json(cells)}"
             for key, *cells in zip(self.keys, *columns, strict=True)
@@ -60,7 +68,10 @@ class Baseline:
                 name: _metric(name, described, [row[number] for row in rows])
                 for number, (name, described) in enumerate(stored["metrics"].items())
             }
-            return cls(list(stored["rows"]), stored["by_id"], metrics)
+            inputs = [row[len(metrics)] if len(row) > len(metrics) else None for row in rows]
+            return cls(
+                list(stored["rows"]), stored["by_id"], metrics, inputs if any(inputs) else None
+            )
         except UsageError:
             raise
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:

@@ -25,7 +25,6 @@ from evalpipe.data.parquet import Stored, without_secrets, write_arrow, write_ta
 from evalpipe.results import gates, scoring, summary
 from evalpipe.results.baseline import Baseline
 from evalpipe.results.metric import ERROR, Metric
-from evalpipe.results.pairing import Pairs
 from evalpipe.results.record import Record, Scored
 from evalpipe.results.run import FORMAT, Run
 
@@ -37,7 +36,7 @@ def build_run(record: Record, run_id: str, folder: Path | None) -> Run:
     """Write the run into `folder`, or with none keep it in memory. summary.json comes last."""
     problems: list[str] = []
     for scored in record.scored:
-        scored.lines = without_secrets(scored.lines)
+        scored.lines = without_secrets(scoring.with_lone_labels_flagged(scored))
     found = [
         (scored, part, metric)
         for scored in record.scored
@@ -58,8 +57,9 @@ def build_run(record: Record, run_id: str, folder: Path | None) -> Run:
     path = folder and str(folder)
     run = Run(scrubbed({"format": FORMAT, "id": run_id, "path": path} | facts), files, metrics)
     run.summary["gates"] = _gates(record, run, metrics)
+    run.spec = scrubbed(record.spec)
     if folder:
-        spec = yaml.safe_dump(scrubbed(record.spec), sort_keys=False, allow_unicode=True)
+        spec = yaml.safe_dump(run.spec, sort_keys=False, allow_unicode=True)
         (folder / "spec.yaml").write_text(spec, encoding="utf-8")
     return run
 
@@ -137,6 +137,7 @@ def _summary(
         "slices": slices,
         "gates": [],
         "incomplete": incomplete,
+        "stopped": record.stopped is not None,
         "error_rate": rate,
         "errors": _causes(record, ids) if failed.any() else [],
         **record.facts,
@@ -175,7 +176,11 @@ def _errors(scored: Scored) -> Iterator[tuple[int, str]]:
 
 def _gates(record: Record, run: Run, metrics: dict[str, Metric]) -> list[dict[str, Any]]:
     baseline: Baseline | None = record.baseline
-    pairs = Pairs.of(baseline.keys, run.keys(baseline.by_id)) if baseline else None
+    pairs = (
+        baseline.pair_with(run.keys(baseline.by_id), baseline.inputs and run.inputs)
+        if baseline
+        else None
+    )
     tolerated = not record.stopped and run.summary["error_rate"] <= record.max_error_rate
     outcomes, looked = [], bool(record.facts.get("sequential"))
     for name, gate in record.gates.items():

@@ -6,72 +6,151 @@ from typing import Any
 import numpy as np
 
 from evalpipe.core.errors import UsageError
+from evalpipe.results.aggregators import quantile_of
 from evalpipe.results.metric import ERROR, Metric, can_compare
 from evalpipe.results.pairing import Pairs, difference
+from evalpipe.results.provenance import differences
 from evalpipe.results.run import Run
 from evalpipe.results.stats.intervals import ALPHA
-from evalpipe.results.stats.paired import rows_needed
+from evalpipe.results.stats.paired import Difference, holm, mean_difference, rows_needed
 
 _LISTED = 10
+_UNFAIR_TIMINGS = (
+    "timings get a verdict only from one sweep that measures every run afresh, as with a gate on "
+    "them or with --no-cache, and not across target.env"
+)
 
 
 def pair_rows(base: Run, candidate: Run) -> Pairs:
-    """By id where both runs have ids in common, and otherwise by content. Never by position."""
-    have_ids = base.summary["id_column"] and candidate.summary["id_column"]
-    if have_ids and len(pairs := Pairs.of(base.ids, candidate.ids)):
-        return pairs
+    """By id where both runs have ids in common, and otherwise by content. Never by position.
+
+    Rows with one id and different inputs are different rows.
+    """
+    if base.summary["id_column"] and candidate.summary["id_column"]:
+        pairs = Pairs.of(base.ids, candidate.ids).of_the_same_input(base.inputs, candidate.inputs)
+        if len(pairs):
+            return pairs
     return Pairs.of(base.keys(by_id=False), candidate.keys(by_id=False))
 
 
-def compare_runs(runs: Sequence[Run], strict: bool = True) -> list[dict[str, Any]]:
+def compare_runs(
+    runs: Sequence[Run], strict: bool = True, metrics: Sequence[str] | None = None
+) -> list[dict[str, Any]]:
     """A comparison for each later run and each metric that it shares with the first.
 
     With `strict`, a candidate that has no row or no metric in common with the base is an error.
     """
-    base, comparisons = runs[0], []
+    base, compared = runs[0], []
     for candidate in runs[1:]:
         pairs = pair_rows(base, candidate)
-        shared = [name for name in candidate.metrics if name in base.metrics]
+        shared = [name for name in metrics or candidate.metrics if name in base.metrics]
         if strict and not (shared and len(pairs)):
-            what = "row, by id, input or other fields" if shared else "metric"
+            what = "row, by id and input or by other fields" if shared else "metric"
             raise UsageError(f"The runs {base.id} and {candidate.id} have in common no {what}.")
-        comparisons += [_compare(base, candidate, name, pairs, len(runs) - 1) for name in shared]
-    return comparisons
+        differing = {"differences": differences(base.spec, candidate.spec)}
+        compared += [_Comparison(base, candidate, name, pairs, differing) for name in shared]
+    for name in dict.fromkeys(each.name for each in compared):
+        tested = [each for each in compared if each.name == name and each.test]
+        for each, p in zip(tested, holm([e.test.p for e in tested if e.test]), strict=True):
+            each.decide(p, len(tested))
+    return [each.found for each in compared]
 
 
-def _compare(base: Run, candidate: Run, name: str, pairs: Pairs, rivals: int) -> dict[str, Any]:
-    before, after = base.metric(name), candidate.metric(name)
-    both, alpha = pairs.scored(before, after), ALPHA / rivals
-    looked = any(run.summary.get("sequential") for run in (base, candidate))
-    found: dict[str, Any] = {
-        "metric": name,
-        "base": base.id,
-        "candidate": candidate.id,
-        "difference": None,
-        "ci": None,
-        "p": None,
-        "verdict": "inconclusive",
-        "paired": len(both),
-        "unpaired": base.summary["rows"] + candidate.summary["rows"] - 2 * len(pairs),
-        "unscored": len(pairs) - len(both),
-    }
-    notes = _cautions(before, after, pairs)
-    if tested := difference(before, after, both, alpha, looked):
-        figure, test = tested
-        found |= {"figure": figure, "difference": test.value, "ci": test.ci}
-        found["p"] = min(1.0, test.p * rivals)
-        if test.p >= alpha:
-            found["rows_needed"] = rows_needed(test, len(both), alpha)
-        elif test.value:
-            found["verdict"] = "better" if test.value * after.definition.sign > 0 else "worse"
-    elif before.value is not None and after.value is not None:
-        found["difference"] = after.value - before.value
-        notes.append("a single value for the dataset can't be tested")
-    if not after.is_whole and not before.is_whole:
-        found |= _changes(before, after, both, candidate)
-    old, new = before.definition.identity, after.definition.identity
-    differs = old != new and can_compare(old, new)
-    return found | {"evaluator_differs": differs, "notes": notes}
+class _Comparison:
+    """One candidate against the base in one metric. `found` is what the JSON holds of it."""
+
+    def __init__(
+        self, base: Run, candidate: Run, name: str, pairs: Pairs, more: dict[str, Any]
+    ) -> None:
+        self.name = name
+        self.before, self.after = before, after = base.metric(name), candidate.metric(name)
+        self.failures = [
+            float((metric.status[rows] == ERROR).mean(axis=1).sum())
+            for metric, rows in ((before, pairs.base), (after, pairs.candidate))
+        ]
+        both = pairs.scored(before, after)
+        old, new = before.definition.identity, after.definition.identity
+        self.test: Difference | None = None
+        self.found: dict[str, Any] = {
+            "metric": name,
+            "base": base.id,
+            "candidate": candidate.id,
+            "difference": None,
+            "ci": None,
+            "p": None,
+            "verdict": "inconclusive",
+            "paired": len(both),
+            "unpaired": base.summary["rows"] + candidate.summary["rows"] - 2 * len(pairs),
+            "unscored": len(pairs) - len(both),
+            "evaluator_differs": old != new and can_compare(old, new),
+            "notes": _cautions(before, after, pairs),
+            **more,
+        }
+        if len(both) < max(before.scored[pairs.base].sum(), after.scored[pairs.candidate].sum()):
+            self._note(f"the change is over the {len(both):,} rows that are scored in both runs")
+        if _is_timing(base, before) or _is_timing(candidate, after):
+            self._test_timings(base, candidate, both)
+        else:
+            self._test(both, any(run.summary.get("sequential") for run in (base, candidate)))
+        if not after.is_whole and not before.is_whole:
+            self.found |= _changes(before, after, both, candidate)
+
+    def decide(self, p: float, candidates: int) -> None:
+        """Give the verdict, from the p-value as corrected for the number of candidates."""
+        assert self.test
+        self.found["p"] = p
+        if p >= ALPHA:
+            paired = self.found["paired"]
+            self.found["rows_needed"] = rows_needed(self.test, paired, ALPHA / candidates)
+        elif self.test.value:
+            is_better = self.test.value * self.after.definition.sign > 0
+            of_base, of_candidate = self.failures
+            if of_candidate > of_base if is_better else of_base > of_candidate:
+                self._note("the run that leads also failed more often, so there is no verdict")
+            else:
+                self.found["verdict"] = "better" if is_better else "worse"
+
+    def _test(self, both: Pairs, looked: bool) -> None:
+        if tested := difference(self.before, self.after, both, ALPHA, looked):
+            self._record(*tested)
+        elif self.before.value is not None and self.after.value is not None:
+            self.found["difference"] = self.after.value - self.before.value
+            self._note("a single value for the dataset can't be tested")
+
+    def _test_timings(self, base: Run, candidate: Run, both: Pairs) -> None:
+        """Rows of one turn share the machine's load, so turns are the unit. The first warms up."""
+        turn = _rows_a_turn(base)
+        is_fair = turn and turn == _rows_a_turn(candidate)
+        if not (is_fair and turn and base.summary["sweep"] == candidate.summary["sweep"]):
+            self._test(both, False)
+            self.test, self.found["ci"] = None, None
+            self._note(_UNFAIR_TIMINGS)
+            return
+        warm = both.where((both.base >= turn) & (both.candidate >= turn))
+        if self.after.is_whole or quantile_of(self.after.definition.aggregate) is not None:
+            self._test(warm, False)
+        elif len(warm):
+            changes = self.after.values[warm.candidate] - self.before.values[warm.base]
+            turns = np.unique(warm.candidate // turn, return_inverse=True)[1]
+            means = np.bincount(turns, changes) / np.bincount(turns)
+            self._record("mean", mean_difference(means, float(np.abs(changes).max()), ALPHA))
+
+    def _record(self, figure: str, test: Difference) -> None:
+        self.test = test
+        self.found |= {"figure": figure, "difference": test.value, "ci": test.ci}
+
+    def _note(self, text: str) -> None:
+        self.found["notes"].append(text)
+
+
+def _is_timing(run: Run, metric: Metric) -> bool:
+    unrecorded = {"evaluators": ["latency"] if "target" in run.summary["stages"] else []}
+    return metric.definition.evaluator in run.summary.get("timings", unrecorded)["evaluators"]
+
+
+def _rows_a_turn(run: Run) -> int | None:
+    turn: int | None = run.summary.get("timings", {}).get("rows_a_turn")
+    return turn
 
 
 def _cautions(before: Metric, after: Metric, pairs: Pairs) -> list[str]:

@@ -14,7 +14,7 @@ from evalpipe.results.stats.sequential import p_value
 
 def gate_is_settled(gate: Gate, metric: Metric | None, base: np.ndarray | None) -> bool:
     """Whether more rows could hardly change it. `base` has the baseline's score for each row."""
-    if metric is None or not (bounds := metric.bounded()):
+    if metric is None or not (bounds := metric.declared_bounds()):
         return False
     if metric.scored.mean() < gate.min_scored:
         return False
@@ -45,7 +45,7 @@ def comparisons_are_settled(runs: Sequence[Mapping[str, Metric]], pairs: Sequenc
         for name in candidate.keys() & runs[0].keys():
             base, metric = runs[0][name], candidate[name]
             by_mean = quantile_of(metric.definition.aggregate) is None
-            if by_mean and base.bounded() and (bounds := metric.bounded()):
+            if by_mean and base.declared_bounds() and (bounds := metric.declared_bounds()):
                 changes = np.round(metric.values[own.candidate] - base.values[own.base], 12)
                 span = bounds[1] - bounds[0]
                 if np.nan_to_num(changes).any():

@@ -111,6 +111,10 @@ class Metric:
         holds = math.isfinite(high - low) and bool(((seen >= low) & (seen <= high)).all())
         return (low, high) if holds and not self.is_whole else None
 
+    def declared_bounds(self) -> Interval | None:
+        """Its bounds if they are finite and declared. Rows yet unseen could break a guess."""
+        return self.bounded() if self.definition.limits else None
+
     def flips(self) -> NDArray[np.bool_]:
         """The rows whose trials differ in label, or in score by half its range."""
         ok = self.status == OK

@@ -28,10 +28,27 @@ class Pairs:
     def __len__(self) -> int:
         return len(self.base)
 
+    def where(self, kept: NDArray[np.bool_]) -> "Pairs":
+        return Pairs(self.base[kept], self.candidate[kept])
+
+    def of_the_same_input(
+        self, base: Sequence[str | None] | None, candidate: Sequence[str | None] | None
+    ) -> "Pairs":
+        """Without those that both have an input, and not the same one. Inputs come as hashes."""
+        if base is None or candidate is None:
+            return self
+        inputs = zip(
+            np.array(base, object)[self.base],
+            np.array(candidate, object)[self.candidate],
+            strict=True,
+        )
+        return self.where(
+            np.array([not one or not other or one == other for one, other in inputs], bool)
+        )
+
     def scored(self, base: Metric, candidate: Metric) -> "Pairs":
         """Those that have a score on both sides."""
-        both = base.scored[self.base] & candidate.scored[self.candidate]
-        return Pairs(self.base[both], self.candidate[both])
+        return self.where(base.scored[self.base] & candidate.scored[self.candidate])
 
 
 def difference(
@@ -55,7 +72,7 @@ def difference(
     if (share := quantile_of(figure)) is not None:
         return figure, paired.quantile_difference(before, after, share, alpha)
     changes = np.round(after - before, 12)
-    if looked and base.bounded() and (bounds := candidate.bounded()):
+    if looked and base.declared_bounds() and (bounds := candidate.declared_bounds()):
         return "mean", sequential.sequential_difference(changes, bounds[1] - bounds[0], alpha)
     low, high = candidate.ends()
     return "mean", paired.mean_difference(changes, high - low, alpha)

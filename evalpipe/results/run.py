@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import yaml
 
 from evalpipe.core import arrow
 from evalpipe.core.errors import UsageError, suggest
@@ -14,7 +15,7 @@ from evalpipe.core.table import Batch, pick
 from evalpipe.data.frames import to_frame
 from evalpipe.data.parquet import ParquetReader, Stored
 from evalpipe.data.reading import Reading
-from evalpipe.data.selection import row_keys
+from evalpipe.data.selection import input_keys, row_keys
 from evalpipe.results.baseline import Baseline
 from evalpipe.results.metric import STATUSES, Definition, Metric
 
@@ -42,6 +43,7 @@ class Run:
         self.frame: pd.DataFrame | None = None
         """The DataFrame that was evaluated, for `to_pandas` to keep its index and types."""
         self._metrics = metrics or {}
+        self._keys: dict[bool, list[str]] = {}
 
     def __repr__(self) -> str:
         return f"<Run {self.name} {self.id}: {self.summary['rows']} rows>"
@@ -162,7 +164,7 @@ class Run:
             )
         metrics = {name: self.metric(name) for name in self.summary["metrics"]}
         by_id = bool(self.summary["id_column"])
-        return Baseline(self.keys(by_id), by_id, metrics)
+        return Baseline(self.keys(by_id), by_id, metrics, self.inputs if by_id else None)
 
     def reader(self, name: str) -> ParquetReader:
         """rows, scores or statistics."""
@@ -175,9 +177,23 @@ class Run:
 
     def keys(self, by_id: bool) -> list[str]:
         """What its rows pair by."""
-        rows, id_column = self.reader("rows"), self.summary["id_column"]
-        columns = [name for name in self.summary["columns"] if by_id or name != id_column]
-        return row_keys(rows.batches, columns, id_column if by_id else None, self.n_trials)
+        if by_id not in self._keys:
+            rows, id_column = self.reader("rows"), self.summary["id_column"]
+            columns = [name for name in self.summary["columns"] if by_id or name != id_column]
+            by = id_column if by_id else None
+            self._keys[by_id] = row_keys(rows.batches, columns, by, self.n_trials)
+        return self._keys[by_id]
+
+    @cached_property
+    def inputs(self) -> list[str | None] | None:
+        """A hash of each row's input, so that rows with the same id and other inputs don't pair."""
+        return input_keys(self.reader("rows").batches, self.summary["columns"], self.n_trials)
+
+    @cached_property
+    def spec(self) -> dict[str, Any]:
+        """The resolved spec that it ran."""
+        file = self.path / "spec.yaml" if self.path else None
+        return dict(yaml.safe_load(file.read_bytes())) if file and file.is_file() else {}
 
     def lines(self, rows: Sequence[int]) -> list[int]:
         """The positions in rows.parquet of these rows' trials."""

@@ -10,6 +10,7 @@ import pyarrow as pa
 from evalpipe.core import arrow
 from evalpipe.core.score import Mark, Marks, listed, metric_name
 from evalpipe.core.secrets import scrubbed
+from evalpipe.core.table import Table
 from evalpipe.core.values import dumps, plain
 from evalpipe.results import aggregators
 from evalpipe.results.metric import ERROR, OK, SKIPPED, STATUSES, Definition, Metric
@@ -38,6 +39,38 @@ SCHEMA = pa.schema(
 
 def _is_verdict(mark: Mark) -> bool:
     return "score" in mark or "label" in mark
+
+
+def with_lone_labels_flagged(scored: Scored) -> Table:
+    """The lines, with an error for each label that has no score in a metric that has scores.
+
+    Such a row would leave the mean in silence. A built-in gives one only if told to, as by a
+    choice whose score is null, and that row counts as skipped.
+    """
+    if scored.evaluator.builtin or scored.evaluator.scope == "dataset":
+        return scored.lines
+    has_scores: set[str] = set()
+    has_lone_labels: set[str] = set()
+    for batch in scored.lines.batches(["marks"]):
+        for marks in batch["marks"][:1] if _all_bare(batch["marks"]) else batch["marks"]:
+            for mark in listed(marks):
+                if _is_verdict(mark):
+                    kind = has_scores if "score" in mark else has_lone_labels
+                    kind.add(metric_name(scored.evaluator.name, mark))
+    if not (mixed := has_scores & has_lone_labels):
+        return scored.lines
+
+    def flagged(mark: Mark) -> Mark:
+        is_lone = "label" in mark and "score" not in mark
+        if not is_lone or metric_name(scored.evaluator.name, mark) not in mixed:
+            return mark
+        said = f'returned the label "{mark["label"]}" and no score, where other rows have a score'
+        return mark | {"error": f"{said}. Return (score, label), or None to skip the row"}
+
+    return Table(
+        batch | {"marks": [list(map(flagged, listed(marks))) for marks in batch["marks"]]}
+        for batch in scored.lines.batches()
+    )
 
 
 def _mark_for(marks: Marks, part: str, evaluator: str) -> Mark:
@@ -141,6 +174,8 @@ def _arrays(scored: Scored, part: str) -> tuple[Any, Any, Any]:
         if any("label" in mark for mark in marks):
             labels = np.full(count, None, object) if labels is None else labels
             labels[span] = [mark.get("label") for mark in marks]
+    if labels is not None and not np.isnan(scores).all():
+        status[(status == OK) & np.isnan(scores)] = SKIPPED
     return scores, status, labels
 
 

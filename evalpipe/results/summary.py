@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from evalpipe.core.values import as_text
+from evalpipe.core.values import as_text, composed, unpacked
 from evalpipe.results import aggregators
-from evalpipe.results.metric import OK, Metric
+from evalpipe.results.metric import ERROR, OK, Metric
 from evalpipe.results.stats.intervals import corpus_interval, mean_interval, quantile_interval
 
 MOST_SLICES = 200
@@ -21,8 +21,11 @@ def figures(metric: Metric, problems: list[str], rows: Any = slice(None)) -> dic
     counts = np.bincount(status.ravel(), minlength=3).tolist()
     found = _of_whole(metric, rows) if metric.is_whole else _of_rows(metric, rows, problems)
     found |= dict(zip(("scored", "skipped", "errors"), counts, strict=True))
+    if not metric.is_whole and (short := int(((status == OK).any(1) & ~metric.scored[rows]).sum())):
+        has_scores = not np.isnan(metric.scores).all()
+        found |= {"too_few_trials": short} if has_scores and metric.status.shape[1] > 1 else {}
     if metric.labels is not None:
-        labels = Counter(filter(None, metric.labels[rows][status == OK].tolist()))
+        labels = Counter(filter(None, metric.labels[rows][status != ERROR].tolist()))
         found["labels"] = dict(labels.most_common(_MOST_LABELS))
     return found
 
@@ -72,10 +75,10 @@ def slices_of(cells: Sequence[Any]) -> dict[str, list[int]]:
     """The rows under each value. A row with a list of values, such as tags, is under each."""
     rows: dict[str, list[int]] = {}
     for index, cell in enumerate(cells):
-        for value in dict.fromkeys(
-            map(as_text, cell if isinstance(cell, list) and cell else [cell])
-        ):
-            rows.setdefault(value.strip() or "(blank)", []).append(index)
+        listed = unpacked(cell)
+        values = listed if isinstance(listed, list) else [cell]
+        for value in dict.fromkeys(composed(as_text(each)).strip() for each in values or [None]):
+            rows.setdefault(value or "(blank)", []).append(index)
     return dict(sorted(rows.items()))
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from evalpipe.results.ranking import rank_runs
 from evalpipe.results.run import Run
 
 
@@ -71,10 +72,16 @@ class Sweep:
         distinct = (names for names in options if all(names) and len(set(names)) == len(names))
         return next(distinct, [run.id for run in self.runs])
 
+    @cached_property
+    def ranking(self) -> list[dict[str, Any]]:
+        """For each metric, the ids of the `best` run, those `tied` with it, and the `cheapest`."""
+        return rank_runs(self.runs)
+
     def label(self, run_id: str) -> str:
         return self.labels[[run.id for run in self.runs].index(run_id)]
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         found = {"runs": [run.summary for run in self.runs], "comparisons": self.comparisons}
+        found["ranking"] = self.ranking
         return found | ({"report": str(self.report)} if self.report else {})

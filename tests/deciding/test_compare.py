@@ -47,11 +47,11 @@ def test_inconclusive_says_how_many_rows_would_settle_it():
     assert one(run(BASE * (times // 4)), run(few * (times // 4)))["verdict"] == "inconclusive"
 
 
-def test_more_candidates_widen_each_test():
+def test_more_candidates_correct_p_and_not_the_interval():
     base, candidate = run(BASE), run(BETTER)
     alone, among = one(base, candidate), ep.compare(base, candidate, run(BASE), run(BASE))[0]
     assert among["p"] == pytest.approx(3 * alone["p"])
-    assert among["ci"][0] < alone["ci"][0]
+    assert among["ci"] == alone["ci"]
 
 
 @pytest.mark.parametrize("key", ["id", "input", "question", "topic"])
@@ -154,4 +154,4 @@ def test_a_run_against_itself_and_scores_with_no_lower_bound(project):
     loss = ep.evaluate(
         {"n": [-3, -1]}, [ep.evaluator(lambda n: n, name="m", bounds=(float("-inf"), 0))]
     )
-    assert "no row differs" in project.cli("compare", loss.id, loss.id).out
+    assert "identical" in project.cli("compare", loss.id, loss.id).out

@@ -100,8 +100,45 @@ def test_equal_systems_are_seldom_told_apart(name, n):
     draw = SCORES[name][0]
     assert (
         share(lambda rng: paired.mean_difference(draw(rng, n) - draw(rng, n), 1, 0.05).p < 0.05)
-        <= 0.06
+        <= 0.05 + 2 * (0.05 / TIMES) ** 0.5
     )
+
+
+def sparse(rng, n, shift):
+    return rng.normal(shift / 0.3**0.5, 1, n) * (rng.random(n) < 0.3)
+
+
+# Changes with a given shift in units of their spread, their mean, and whether they are symmetric.
+CHANGES = {
+    "normal": (lambda rng, n, shift: rng.normal(shift, 1, n), 1, True),
+    "heavy tails": (lambda rng, n, shift: rng.standard_t(3, n) / 3**0.5 + shift, 1, True),
+    "30% change": (sparse, 0.3**0.5, True),
+    "log-normal": (
+        lambda rng, n, shift: (rng.lognormal(0, 1, n) - 1.6487) / 2.161 + shift,
+        1,
+        False,
+    ),
+}
+
+
+@pytest.mark.parametrize("n", [30, 60, 200] if TIMES > 400 else [30])
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_verdict_has_the_power_of_a_permutation_test(name, n):
+    draw, scale, is_symmetric = CHANGES[name]
+    shift, signs = 2.7 / n**0.5, np.random.default_rng(1).choice([-1.0, 1.0], (2000, n))
+
+    def permutation(rng):
+        changes = draw(rng, n, shift)
+        return np.mean(np.abs(signs @ changes) >= abs(changes.sum()) - 1e-12) < 0.05
+
+    def test(rng, shift):
+        return paired.mean_difference(draw(rng, n, shift), 1, 0.05)
+
+    assert share(lambda rng: test(rng, shift).p < 0.05) >= share(permutation) - 0.03
+    slack = 3 * (0.05 / TIMES) ** 0.5  # of the simulation itself
+    false_verdicts = share(lambda rng: test(rng, 0).p < 0.05)
+    coverage = share(lambda rng: holds(test(rng, shift).ci, shift * scale))
+    assert not is_symmetric or (false_verdicts <= 0.05 + slack and coverage >= 0.95 - slack)
 
 
 @pytest.mark.parametrize("n", [20, 200])

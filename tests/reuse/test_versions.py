@@ -375,6 +375,55 @@ def test_every_key_of_a_spec_is_declared_in_or_out_of_the_cache_key():
     }
 
 
+CHANGES = {
+    "target.inputs.input=expected": 2,
+    "target.params.top_p=1": 2,
+    "target.prompt=Say {input}": 2,
+    "target.system=Hello": 2,
+    "target.concurrency=3": 0,
+    "target.rpm=9000": 0,
+    "n_trials=2": 2,
+    "dataset.rename={input:other,expected:input}": 2,
+    "dataset.id=expected": 0,
+    "name=other": 0,
+    "group_by=expected": 0,
+    "gates.exact_match.min=0": 0,
+    "execution.retries=1": 0,
+    "evaluators.exact_match.reduce=max": 0,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_key_of_the_spec_costs_requests_only_if_it_is_declared_to(project, server, change):
+    keys = {"model": server.model(), "target": {"prompt": "{input}"}}
+    project.spec(dataset=questions(2), evaluators=["exact_match"], **keys)
+    ep.run_spec("spec.yaml")
+    server.take()
+    ep.run_spec("spec.yaml", [change])
+    assert len(server.requests) == CHANGES[change]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "version=2",
+        "params.word=b",
+        "env.A_WORD=b",
+        "inputs.q=expected",
+        "depends_on=spec.yaml",
+        "rpm=9000",
+    ],
+)
+def test_a_functions_settings_count_as_declared(project, change):
+    project.write("app.py", "def answer(q, word='a'):\n    return 'one'")
+    project.edit("spec.yaml", "- input: q", "- {input: q, expected: e}")
+    outcome()
+    computed = ep.run_spec("spec.yaml", [f"target.{change}"]).summary["stages"]["target"][
+        "computed"
+    ]
+    assert computed == (re.split("[.=]", change)[0] in IN_THE_KEY["TargetSpec"].split())
+
+
 @pytest.mark.parametrize(
     ("setting", "value"),
     [

@@ -53,8 +53,12 @@ def test_any_json_like_result_is_the_same_cold_and_warm(returned, stored):
     def answer(question):
         return returned
 
-    for _ in range(2):
-        assert ep.run(answer, ["q"])["output"][0] == stored
+    for reused in (0, 1):
+        run = ep.evaluate(["q"], ["tokens"], answer, version=1)
+        assert (run.rows["output"][0], run.summary["stages"]["target"]["reused"]) == (
+            stored,
+            reused,
+        )
 
 
 def test_a_result_that_is_not_json_like_is_that_rows_error():
@@ -153,13 +157,20 @@ def test_a_function_that_hangs_times_out(is_async):
 
 
 def test_concurrency_and_rpm_of_a_function():
-    starts = []
+    starts, running, peaks = [], set(), []
 
     def answer(question):
         starts.append(time.monotonic())
+        running.add(question)
+        time.sleep(0.1)
+        peaks.append(len(running))
+        running.remove(question)
 
-    ep.run(answer, list("abcdef"), rpm=600, concurrency=3)
+    ep.run(answer, list("abcdef"), rpm=600)
     assert max(starts) - min(starts) >= 0.45
+    peaks.clear()
+    ep.run(answer, list("abcdefghi"), concurrency=3)
+    assert max(peaks) == 3
 
 
 def test_reasoning_is_stored_apart_from_the_output(server):

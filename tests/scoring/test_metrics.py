@@ -42,7 +42,7 @@ OVERLAPS = ["token_f1", "rouge1", "rouge2", "rougeL", "bleu", "chrf"]
         ("levenshtein", {}, "It is Paris", "Paris", 6),
         ("numeric_match", {}, "3 and 4 make 97,945.", "97945", 1),
         ("numeric_match", {}, "It fell to −0.70", -0.7, 1),
-        ("numeric_match", {}, "pages 3-5", 5, 1),
+        ("numeric_match", {}, "pages 3-5", "3–5", 1),
         ("numeric_match", {}, "1,2,3", 3, 1),
         ("numeric_match", {}, "12,34,567", 1234567, 1),
         ("numeric_match", {}, "答案是४२。", "#### 42", 1),

@@ -65,13 +65,6 @@ class MeanWithEdge:
         skew = 2 * (b - a) * math.sqrt((a + b + 1) / (a * b)) / (a + b + 2)
         return self.low + self.span * (a / (a + b) + spread * (z + skew * (z * z - 1) / 6))
 
-    def share_at_most(self, value: float) -> float:
-        from scipy.special import betainc
-
-        if not self.span:
-            return float(self.low <= value)
-        return float(betainc(self.a, self.b, min(1.0, max(0.0, (value - self.low) / self.span))))
-
 
 def interval_within(values: Values, ends: Interval, alpha: float = ALPHA) -> Interval:
     """The interval of the mean of values that lie within `ends`."""

@@ -1,7 +1,8 @@
 """Tests of the difference between two runs on the same rows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +11,15 @@ from numpy.typing import NDArray
 from evalpipe.results.stats.intervals import (
     NORMAL,
     Interval,
-    MeanWithEdge,
     Values,
-    interval_within,
     percentile_interval,
     resampled_sums,
     small_sample_factor,
 )
+
+_SUBSETS = 20_000
+_DRAWN_SINGLY = 128
+_LEAST_GAIN = 1e-9
 
 
 class Difference(NamedTuple):
@@ -29,17 +32,78 @@ class Difference(NamedTuple):
 
 
 def mean_difference(changes: Values, span: float, alpha: float) -> Difference:
-    """The interval of the mean change, with the edges at the largest change in either direction.
+    """A sign-flip permutation test of the mean change, and the interval that agrees with it.
 
-    Where every row gains or loses the same amount this is about the sign test. `span` is the
-    range of the scores, which serves as the edge when no row changed.
+    Flipping the signs of some rows gives a mean as high as the real one exactly if those rows' own
+    mean is at most 0. So the means of random subsets give both p and the interval (Hartigan, 1969).
+    `span` is the range of the scores, which bounds the interval when no row changed.
     """
-    edge = float(np.abs(changes).max()) or span
-    ends = (-edge, edge)
-    lower, upper = MeanWithEdge.of(changes, -edge, ends), MeanWithEdge.of(-changes, -edge, ends)
-    p = min(1.0, 2 * min(lower.share_at_most(0), upper.share_at_most(0)))
-    spread = float(changes.std()) / math.sqrt(len(changes))
-    return Difference(float(changes.mean()), interval_within(changes, ends, alpha), p, spread)
+    side = 1.0 if changes.sum() >= 0 else -1.0
+    gains = changes * side
+    value, edge = float(gains.mean()), float(np.abs(gains).max()) or span
+    means = _subset_means(gains)
+    p = _p_value(gains, means)
+    low, high = np.quantile(means, [alpha / 2, 1 - alpha / 2], method="inverted_cdf")
+    if 2 * 0.5 ** len(gains) >= alpha:  # too few rows to rule anything out
+        low, high = -max(edge, span), max(edge, span)
+    # No subset shows a kind of change that the sample happens to lack.
+    unseen = 1 - (alpha / 2) ** (1 / len(gains))
+    high = max(high, value + unseen * (edge - value))
+    if p < alpha:
+        low = max(low, min(value, _LEAST_GAIN))
+    else:
+        low = min(low, value - unseen * (edge + value), 0.0)
+    ends = (float(low), float(high)) if side > 0 else (-float(high), -float(low))
+    return Difference(value * side + 0.0, ends, p, float(changes.std()) / math.sqrt(len(changes)))
+
+
+def _p_value(gains: Values, means: Values) -> float:
+    """Two-sided, for gains whose sum is not negative."""
+    changed = gains[gains != 0]
+    losses = int((changed < 0).sum())
+    if not losses:
+        return min(1.0, 2 * 0.5 ** len(changed))
+    if np.ptp(np.abs(changed)) < 1e-12:  # as for passes and fails, where this is McNemar's test
+        from scipy.special import bdtr
+
+        return min(1.0, 2 * float(bdtr(losses, len(changed), 0.5)))
+    as_high = int((means <= 1e-12 * np.abs(changed).max()).sum())
+    hoeffding = math.exp(-(changed.sum() ** 2) / (2 * (changed**2).sum()))  # for beyond the draws
+    allowed = as_high + 1.5 * math.sqrt(as_high) + 1  # with room for the draws' own noise
+    return min(1.0, 2 * allowed / (len(means) + 1), 2 * hoeffding)
+
+
+def _subset_means(gains: Values) -> Values:
+    """The means of random subsets, the same for the same values in any order.
+
+    The largest changes are drawn one by one. The sum of the others is nearly normal.
+    """
+    ordered = gains[np.lexsort((gains, -np.abs(gains)))]
+    largest, rest = ordered[:_DRAWN_SINGLY], ordered[_DRAWN_SINGLY:]
+    sums, sizes = np.stack([largest, np.ones(len(largest))]) @ _subsets()[: len(largest)]
+    if count := len(rest):
+        rng = np.random.default_rng(1)
+        more = rng.binomial(count, 0.5, _SUBSETS)
+        spread = np.sqrt(rest.var() * more * (count - more) / max(count - 1, 1))
+        sums, sizes = sums + rng.normal(more * rest.mean(), spread), sizes + more
+    return np.asarray(sums / np.maximum(sizes, 1))
+
+
+@cache
+def _subsets() -> Values:
+    return (
+        np.random.default_rng(0).integers(0, 2, (_DRAWN_SINGLY, _SUBSETS), np.uint8).astype(float)
+    )
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's correction of each p-value for the number of them."""
+    corrected, highest = [0.0] * len(p_values), 0.0
+    for rank, place in enumerate(np.argsort(p_values, kind="stable").tolist()):
+        highest = corrected[place] = max(
+            highest, min(1.0, (len(p_values) - rank) * p_values[place])
+        )
+    return corrected
 
 
 def quantile_difference(base: Values, candidate: Values, share: float, alpha: float) -> Difference:

@@ -1,0 +1,44 @@
+"""For each metric: the best of some runs, those that tie with it, and the cheapest of them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from evalpipe.results.compare import compare_runs
+from evalpipe.results.metric import ERROR
+from evalpipe.results.run import Run
+from evalpipe.results.summary import headline
+
+
+def rank_runs(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """A run is `tied` if it is not shown to be worse than the best, which is not to be as good."""
+    names = dict.fromkeys(name for run in runs for name in run.metrics)
+    rankings = (_rank(name, [run for run in runs if name in run.metrics]) for name in names)
+    return [ranking for ranking in rankings if ranking]
+
+
+def _rank(name: str, runs: list[Run]) -> dict[str, Any] | None:
+    scored = [run for run in runs if _figure(run, name) is not None]
+    if not scored:
+        return None
+    best = max(scored, key=lambda run: _standing(run, name)) if len(scored) > 1 else scored[0]
+    others = [run for run in scored if run is not best]
+    verdicts = compare_runs([best, *others], strict=False, metrics=[name])
+    tied = [run for run, each in zip(others, verdicts, strict=True) if each["verdict"] != "worse"]
+    costs = [run.summary["cost"] for run in (best, *tied)]
+    cheapest = None if None in costs else [best, *tied][costs.index(min(costs))].id
+    return {"metric": name, "best": best.id, "tied": [run.id for run in tied], "cheapest": cheapest}
+
+
+def _figure(run: Run, name: str) -> float | None:
+    return headline(run.metrics[name], run.summary["definitions"][name]["aggregate"])[0]
+
+
+def _standing(run: Run, name: str) -> float:
+    """Its figure, with higher the better. What failed counts as the worst score."""
+    metric, figure = run.metric(name), _figure(run, name) or 0.0
+    sign, failed = metric.definition.sign, float(np.mean(metric.status == ERROR))
+    if failed:
+        figure += failed * (metric.extreme(sign < 0) - figure)
+    return round(sign * figure, 12)
