@@ -1,6 +1,7 @@
 """Replies in each provider's own format, whole or streamed. Each used 100 tokens in and 20 out."""
 
 import json
+import random
 import re
 import zlib
 
@@ -93,8 +94,9 @@ def ollama(body, text):
 
 
 def vector(text, size=64):
-    """A bag of words, so that texts with words in common are near."""
-    counts = [0.0] * size
+    """A bag of words, so that texts with words in common are near, and none are tied."""
+    noise = random.Random(text)
+    counts = [noise.random() / 10 for _ in range(size)]
     for word in re.findall(r"\w{4,}", text.lower()):
         counts[zlib.crc32(word.encode()) % size] += 1
     length = sum(count**2 for count in counts) ** 0.5 or 1

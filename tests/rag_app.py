@@ -36,7 +36,12 @@ from settings import settings
 embeddings = OpenAIEmbeddings(
     model="embed", base_url=settings().embed_url, api_key="none", check_embedding_ctx_length=False
 )
-store = Chroma(f"chunks{settings().chunk_size}", embeddings, persist_directory="index")
+store = Chroma(
+    f"chunks{settings().chunk_size}",
+    embeddings,
+    persist_directory="index",
+    collection_configuration={"hnsw": {"ef_search": 1000, "max_neighbors": 64}},
+)
 if not store.get(limit=1)["ids"]:
     passages = [json.loads(line) for line in Path("corpus.jsonl").read_text().splitlines()]
     splitter = RecursiveCharacterTextSplitter(chunk_size=settings().chunk_size, chunk_overlap=0)

@@ -108,8 +108,8 @@ def test_a_pages_examples_work(project, page):
         if line.startswith("$ evalpipe "):
             process = project.start(*shlex.split(line, comments=True)[2:])
             out, err = process.communicate()
-            fails_a_gate = "✗" in out and "Traceback" not in err
-            assert process.returncode == fails_a_gate, f"{line}\n{err}"
+            fails_a_gate = "✗" in out and line.startswith("$ evalpipe run")
+            assert (process.returncode, "Traceback" in err) == (fails_a_gate, False), line + err
     for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
         assert (page.parent / link).exists()
 

@@ -82,6 +82,13 @@ def _interrupt(number: int, _: object) -> None:
     raise Interrupted(128 + number)
 
 
+def _restore_signals() -> None:
+    """A child that the app forks is ended by signals as usual, and they are not the command's."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.set_wakeup_fd(-1)
+
+
 def main() -> None:
     if sys.getfilesystemencoding() == "ascii":  # then no variable or path could hold an accent
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
@@ -99,6 +106,8 @@ def _main() -> None:
     gc.set_threshold(100_000, 20, 100)  # rows make many small objects, and hardly any cycles
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_restore_signals)
     try:
         app(_with_refresh_values(sys.argv[1:]), prog_name="evalpipe")
     except UsageError as error:

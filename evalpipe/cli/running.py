@@ -96,7 +96,7 @@ def run(
             if any(stage.work.runs_user_code for p in plans for stage in p.stages if stage.work):
                 longest = None if None in timeouts else max(filter(None, timeouts))
                 watchdog.watch(longest, lambda: caller.is_stuck)
-                Exit.may_leave_threads = any(timeouts)
+            Exit.may_leave_threads = any(timeouts)
             with places.named():
                 sweep = execute(plans, command, caller)
     except KeyboardInterrupt:

@@ -42,7 +42,11 @@ _SILENT_PART = re.compile(
 _MEDIA_PART = re.compile(
     r"(input_)?(image|audio|video|file|document)(_url)?|(inline|file)_?[dD]ata|blob|uri"
 )
-_CALL_IN_TEXT = re.compile(r"<(tool_call|function_calls)>|<function=|\[TOOL_CALLS\]")
+_CALL_IN_TEXT = re.compile(
+    r"<(tool_call|function_calls)>|<function=|\[TOOL_CALLS\]|^Action Input:|\A\s*\[\w+\(.*\)\]\s*\Z"
+    r'|"name":\s*"[\w.-]+",\s*"(arguments|args|parameters|input)":',
+    re.MULTILINE,
+)
 
 
 class UnknownShape(Misfit):

@@ -104,6 +104,13 @@ def check_gates(
                 f'"{name}" has labels and no scores. Give them some: choices: {{yes: 1, no: 0}}.'
             )
             raise UsageError(message, ("gates", name))
+        drop = gates[name].max_drop
+        if drop and owner.bounds and drop > owner.bounds[1] - owner.bounds[0]:
+            raise UsageError(
+                f'The gate on "{name}" could never fail: max_drop is in the metric\'s own units, '
+                f"which run from {owner.bounds[0]:g} to {owner.bounds[1]:g}.",
+                ("gates", name, "max_drop"),
+            )
         if sequential:
             check_declares_bounds(owner)
         low, high = owner.bounds or (-math.inf, math.inf)

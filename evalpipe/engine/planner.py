@@ -23,6 +23,7 @@ from evalpipe.engine.identity import identity_of
 from evalpipe.engine.lines import Lines
 from evalpipe.engine.pipeline import TARGET, Options, Pipeline, unimported
 from evalpipe.engine.reuse import Reuse, named_models, reuse_of
+from evalpipe.engine.time_limits import with_time_limits
 from evalpipe.llm.model import Model
 from evalpipe.llm.session import Session
 from evalpipe.results.aggregators import check_statistics
@@ -149,6 +150,7 @@ def plan(pipeline: Pipeline, command: Command) -> Plan:
 def _runner(target: Target, pipeline: Pipeline, lines: Lines, fresh: Freshness) -> Stage:
     for template in getattr(target.fn, "templates", ()) if not target.runs_user_code else ():
         template.check_against([*lines.table.columns, *target.params])
+    target = with_time_limits(target, pipeline.execution.timeout)
     binding = target.binding(lines.columns)
     checks.check_fit(binding, lines, list(binding.sources))
     reuse = reuse_of(target, binding, pipeline)
@@ -166,6 +168,7 @@ def _scorer(
 ) -> Stage:
     if evaluator.builtin and (asker := getattr(evaluator.fn, "asker", None)):
         asker.template.check_against(columns)
+    as_written, evaluator = evaluator, with_time_limits(evaluator, pipeline.execution.timeout)
     binding = evaluator.binding(columns)
     if evaluator.builtin and binding.fields and not binding.sources:
         names = ", ".join(binding.fields)
@@ -185,7 +188,7 @@ def _scorer(
     # Reading the evaluator's code imports what it would import late.
     importing = command.importing(session, name) if evaluator.runs_user_code else nullcontext()
     with variables(pipeline.target.env if pipeline.target else {}), importing:
-        identity, held = identity_of(evaluator, session)
+        identity, held = identity_of(as_written, session)
     if evaluator.fn is unimported:
         identity = ""
     reuse = None if evaluator.cheap else reuse_of(evaluator, binding, pipeline)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from evalpipe.core.errors import RowError
 from evalpipe.core.score import Score
 from evalpipe.core.values import as_label, as_text, preview
-from evalpipe.evaluators.answers import boxed, marked
+from evalpipe.evaluators.answers import boxed, marked, without_thinking
 from evalpipe.evaluators.registry import metric
 from evalpipe.evaluators.words import plainly_typed, references, squad
 
@@ -24,11 +24,11 @@ _ANOTHER = re.compile(
 _ORDINARY_WORD = re.compile(r"[AI] (?!is\b|because|since|as\b|which|and\b|or\b)[a-z]")
 _CONCLUSIONS = (
     re.compile(
-        rf"(?:[:\n]|\b(?:is|be|[Ss]o|choose|pick|select|with|option|choice)\b|选择?)\W*{_CAPITAL}\W*\Z"
+        rf"(?:[:\n]|\b(?:is|it's|be|[Ss]o|choose|pick|select|with|option|choice)\b|选择?)\W*{_CAPITAL}\W*\Z"
     ),
     re.compile(rf"{_CAPITAL}[)*]* is (?:the )?(?:correct|right|best|answer)"),
 )
-_DOUBT = re.compile(r"\b(not|except|wrong|incorrect|false|unless)\b|n't", re.IGNORECASE)
+_DOUBT = re.compile(r"\b(not|whether|except|wrong|incorrect|false|unless)\b|n't", re.IGNORECASE)
 
 
 @metric()
@@ -53,7 +53,7 @@ def multiple_choice(
     }
     if not wanted:
         return None
-    picked = _pick(plainly_typed(output).strip(), options)
+    picked = _pick(plainly_typed(without_thinking(output)).strip(), options)
     return Score(float(picked in wanted), picked or "no pick")
 
 
@@ -111,8 +111,9 @@ def _unmarked(text: str, options: list[str]) -> str | None:
     letters = _letters(options)
     labelled = [match for match in _LABELLED.finditer(text) if match[1] in letters]
     if len(labelled) == 1 and labelled[0].start() == 0:
-        opening = _opening(text, letters)
-        return None if opening and _ANOTHER.match(text, opening.end()) else labelled[0][1]
+        return _label_if_meant(text, labelled[0], options)
+    if (letter := _only_letter(text.partition("\n")[0], letters)) and not labelled:
+        return letter
     if (opening := _OPENS_WITH.match(text)) and _by_text(
         text[opening.end() :].strip(" -"), options
     ) == opening[1]:
@@ -126,6 +127,20 @@ def _unmarked(text: str, options: list[str]) -> str | None:
         if match[1] in letters and not _DOUBT.search(sentence) and _names_one(sentence, letters)
     }
     return found.pop() if len(found) == 1 else None
+
+
+def _label_if_meant(text: str, label: re.Match[str], options: list[str]) -> str | None:
+    """The letter of "B) Oslo", unless what follows names another option or argues against it."""
+    letters, rest = _letters(options), text[label.end() :]
+    sentence = re.split(r"(?<=[.!?])\s|\n", rest)[0]
+    opening = _opening(text, letters)
+    is_one_of_several = opening and _ANOTHER.match(text, opening.end())
+    is_argued = (_DOUBT.search(sentence) or re.search(r"\bno\b", sentence)) and not _names_one(
+        text, letters
+    )
+    if is_one_of_several or is_argued or _by_text(sentence, options) not in (None, label[1]):
+        return None
+    return label[1]
 
 
 def _names_one(sentence: str, letters: list[str]) -> bool:

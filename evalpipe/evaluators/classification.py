@@ -62,7 +62,11 @@ class _Counter:
         return np.hstack([flags[:, :, :-1].reshape(len(true), -1) * counted, counted])
 
     def checked(self, output: list[Any], expected: list[Any]) -> NDArray[np.int8]:
-        labels = {label for side in self._labels(output, expected) for label in side}
+        predicted, true = (set(side) - {""} for side in self._labels(output, expected))
+        if len(predicted) > 1 and len(true) > 1 and predicted.isdisjoint(true):
+            both = f"{preview(sorted(predicted)[:3])} against {preview(sorted(true)[:3])}"
+            raise RowError(f"the outputs share no label with the references: {both}")
+        labels = predicted | true
         if self.average == "binary" and self.positive not in labels and len(labels - {""}) > 1:
             hint = suggest(self.positive or "", sorted(labels - {""}))
             raise RowError(f'positive_label "{self.positive}" is in no row.{hint}')
@@ -102,7 +106,8 @@ class _Counter:
 
 
 def _folded(label: str) -> str:
-    return plainly_typed(label).strip("\"'*").removesuffix(".").casefold()
+    folded = plainly_typed(label).strip("\"'*").removesuffix(".").casefold()
+    return {"true": "1", "yes": "1", "false": "0", "no": "0"}.get(folded, folded)
 
 
 @factory

@@ -6,7 +6,7 @@ import unicodedata
 from decimal import Decimal
 from functools import lru_cache
 
-from evalpipe.evaluators.answers import boxed, marked
+from evalpipe.evaluators.answers import boxed, marked, without_thinking
 
 Number = Decimal | str
 """What has digits and is not one number, such as a date or a range, equals only the same text."""
@@ -46,6 +46,7 @@ _TOKEN = re.compile(
     (?P<scale>(?:\ ?(?i:hundred|thousand|lakh|crore|[mb]illion|trillion|bn|mn|tn)s?\b
       |\ ?[百千万萬亿億])+
       |[kKMB]\b)?
+    (?P<dozen>\ dozen\b)?
     )""",
     re.VERBOSE,
 )
@@ -53,11 +54,15 @@ _PLAIN = r"(-?(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?)"
 _PLAIN_END = re.compile(rf"(?:\A|(?<=\D )|(?<= \$)){_PLAIN}(?:%| [a-z]+)?\.?\Z")
 _NOT_PLAIN = re.compile(
     r"[\\*#<=+/]|nswer(?!(?: is|:) [-\d,.]+\Z)|NSWER|option|choice|minus|negative"
-    r"|illion|hundred|thousand|lakh|crore|[bmt]n\b"
+    r"|illion|dozen|hundred|thousand|lakh|crore|[bmt]n\b"
 )
 _MATH = r"(?:\\(?:sqrt|pi|frac|cdot|times)(?![a-z])|[\d(){}\[\]^*/+-]|\.(?=\d))"
 _EXPRESSION = re.compile(rf"{_MATH}+(?: ?[-+*/] ?{_MATH}+| (?=\\){_MATH}+)*")
 _SUM = re.compile(r"\d ?[+*×] ?\d|\d - \d|\d(?!e[-+]\d)[a-z] ?[-+^=]|\b[a-z](\^\d+)? ?[-+] ?\d")
+_OPENS_WITH_NUMBER = re.compile(r"(?:(?:about|approximately|exactly) )?[\W_]*(?:\d|sqrt|pi|frac)")
+_AFTER_AN_ANSWER = re.compile(
+    r" (?:because|since|as|which|where|when|for|in|at|per|after|out of|of)\b|[,;] (?![-\d])| \("
+)
 _BOLD = re.compile(r"\*\*([^*A-Za-z]*\d[^*:]*)\*\*")
 
 
@@ -68,11 +73,17 @@ def read_number(text: str) -> Number | None:
     is_plain = text.isascii() and not _NOT_PLAIN.search(text)
     if is_plain and (end := _PLAIN_END.search(text, max(0, len(text) - 40))):
         return Decimal(end[1].replace(",", ""))
+    text = without_thinking(text)
     if (box := boxed(text)) is not None:
-        return _first(box)
+        return _whole(box.rpartition("=")[2])
     for answer in reversed(marked(text)):
-        if (number := _first(answer)) is not None:
+        if (number := _stated(answer)) is not None:
             return number
+    return _unmarked(text)
+
+
+def _unmarked(text: str) -> Number | None:
+    """The one number in bold, or else the last."""
     bold = _BOLD.findall(text)
     if len(bold) == 1 and len(numbers := _numbers(bold[0])) == 1:
         return numbers[0]
@@ -80,14 +91,23 @@ def read_number(text: str) -> Number | None:
     return numbers[-1] if numbers else None
 
 
-def _first(answer: str) -> Number | None:
-    """The number that a marked answer opens with. Of `3 + 4 = 7` that is the result."""
-    answer = re.split(r" (?:because|since|as|which|where)\b|[,;] | \(", answer)[0].rpartition("=")[
-        2
-    ]
-    if _SUM.search(tidy := _tidy(answer).strip(" $.*")) and not re.search(r"10\^", tidy):
+def _stated(answer: str) -> Number | None:
+    """The number in the sentence after a mark: the one that it opens with, if it does."""
+    opening = _AFTER_AN_ANSWER.split(answer)[0].rpartition("=")[2].rstrip("! ")
+    if _OPENS_WITH_NUMBER.match(_tidy(opening)):
+        return _whole(opening)
+    return _unmarked(answer)
+
+
+def _whole(answer: str) -> Number | None:
+    """An answer as one number. One of several parts, as `5 or 6`, equals only the same text."""
+    tidy = _tidy(answer).strip(" $.*")
+    if _SUM.search(tidy) and "10^" not in tidy:
         return _evaluated(tidy)
-    return next(iter(_numbers(answer)), None)
+    numbers = _numbers(answer)
+    if len(numbers) > 1 or re.search(r"\\overline|\d!\Z", tidy):
+        return tidy.replace(" ", "")
+    return numbers[0] if numbers else None
 
 
 def _tidy(text: str) -> str:
@@ -143,6 +163,8 @@ def _value(match: re.Match[str]) -> Number:
             divisor = _decimal(match["divisor"]) ** _exponent(match["divisor_power"], 1)
             value = (value + int(match["whole"] or 0) * divisor) / divisor
         value = value.scaleb(shift) if shift else value
+        if match["dozen"]:
+            value *= 12
     except ArithmeticError:
         return match[0]
     return value.copy_negate() if match["sign"] else value

@@ -77,7 +77,10 @@ class _FitsSchema:
 
 @factory
 def json_schema(*, schema: dict[str, Any], allow_fence: bool = False) -> Evaluator:
-    """1 if the output is JSON that fits `schema`. The explanation names the first fault."""
+    """1 if the output is JSON that fits `schema`, apart from any `format` in it.
+
+    The explanation names the first fault.
+    """
     fits = _FitsSchema(schema, allow_fence)
     assert fits.validator
     return Evaluator(fits, "", (Field("output"),), bounds=(0, 1), scores=(), cheap=True)

@@ -31,6 +31,8 @@ def references(expected: Any) -> list[Any]:
     if type(expected) is str and "[" not in expected:
         return [expected] if expected.strip() else []
     value = unpacked(expected)
+    if isinstance(value, dict) and "answer_start" in value:  # SQuAD's own shape
+        return references(value.get("text"))
     if isinstance(expected, str) and not (isinstance(value, list) and _are_texts(value)):
         value = expected
     items = value if isinstance(value, list) else [value]

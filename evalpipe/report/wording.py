@@ -129,7 +129,7 @@ def remarks(comparison: dict[str, Any]) -> list[str]:
 
 def verdict(comparison: dict[str, Any]) -> str:
     if comparison["paired"] and comparison.get("rows_better") == comparison.get("rows_worse") == 0:
-        return "identical"
+        return "identical (where both are scored)" if comparison["unscored"] else "identical"
     if needed := comparison.get("rows_needed"):
         return f"inconclusive (needs ~{needed:,} rows)"
     return str(comparison["verdict"])

@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from evalpipe.results.compare import compare_runs
+from evalpipe.results.compare import compare_runs, pair_rows
+from evalpipe.results.gates import with_errors_as
 from evalpipe.results.metric import ERROR
+from evalpipe.results.pairing import difference
 from evalpipe.results.run import Run
+from evalpipe.results.stats.intervals import ALPHA
 from evalpipe.results.summary import headline
 
 
@@ -25,10 +28,24 @@ def _rank(name: str, runs: list[Run]) -> dict[str, Any] | None:
     best = max(scored, key=lambda run: _standing(run, name)) if len(scored) > 1 else scored[0]
     others = [run for run in scored if run is not best]
     verdicts = compare_runs([best, *others], strict=False, metrics=[name])
-    tied = [run for run, each in zip(others, verdicts, strict=True) if each["verdict"] != "worse"]
+    tied = [
+        run
+        for run, each in zip(others, verdicts, strict=True)
+        if each["verdict"] != "worse" and not _is_worse_for_failing(best, run, name, len(others))
+    ]
     costs = [run.summary["cost"] for run in (best, *tied)]
     cheapest = None if None in costs else [best, *tied][costs.index(min(costs))].id
     return {"metric": name, "best": best.id, "tied": [run.id for run in tied], "cheapest": cheapest}
+
+
+def _is_worse_for_failing(best: Run, run: Run, name: str, rivals: int) -> bool:
+    """Whether it is shown to be worse once what failed counts as the worst score."""
+    if not run.metrics[name]["errors"] or run.metric(name).is_whole:
+        return False
+    sign = best.metric(name).definition.sign
+    ahead, behind = (with_errors_as(each.metric(name), sign < 0) for each in (best, run))
+    tested = difference(ahead, behind, pair_rows(best, run).scored(ahead, behind), ALPHA)
+    return tested is not None and tested[1].p < ALPHA / rivals and tested[1].value * sign < 0
 
 
 def _figure(run: Run, name: str) -> float | None:

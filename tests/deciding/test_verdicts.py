@@ -73,6 +73,7 @@ def test_survivors_win_nothing():
     assert (found["verdict"], one(candidate, base)["verdict"]) == ("inconclusive",) * 2
     assert "the 20 rows that are scored in both" in str(found["notes"])
     assert ep.Sweep([base, candidate]).ranking[0]["best"] == base.id
+    assert ep.Sweep([run([1] * 60), candidate]).ranking[0]["tied"] == []
 
 
 @given(

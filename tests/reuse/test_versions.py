@@ -383,7 +383,6 @@ CHANGES = {
     "target.concurrency=3": 0,
     "target.rpm=9000": 0,
     "n_trials=2": 2,
-    "dataset.rename={input:other,expected:input}": 2,
     "dataset.id=expected": 0,
     "name=other": 0,
     "group_by=expected": 0,

@@ -39,6 +39,13 @@ def backtracking(question):
     open("started", "w").close()
     return bool(re.match(r"^(\\w+\\s?)+$", "a" * 60 + "!" if question == "question 1" else ""))
 
+def deaf(question):
+    while True:
+        try:
+            time.sleep(0.1)
+        except BaseException:
+            pass
+
 def whole(frame):
     time.sleep(600)
 """
@@ -86,6 +93,19 @@ def test_code_that_holds_the_interpreter_is_ended(project, stuck, ending):
         time.sleep(0.5)
         process.send_signal(signal.SIGTERM)
     assert "can't be interrupted" in process.communicate(timeout=60)[1]
+
+
+def test_a_function_that_will_not_give_way_is_ended(project, stuck):
+    assert (
+        "can't be interrupted" in project.run("target=app:deaf", "execution.n_jobs=1", code=-9).err
+    )
+
+
+def test_an_input_function_and_an_aggregator_time_out(project, stuck):
+    mapped = "evaluators.json_valid.inputs.output.fn=app:whole"
+    assert "timeout" in project.run(mapped, "dataset.limit=1", code=2).err
+    changes = ["target=app:wait", "dataset.limit=1", "evaluators.json_valid.aggregate=app:whole"]
+    assert "timeout" in project.run(*changes, code=3).run["incomplete"]
 
 
 def test_a_pattern_that_backtracks_ends():

@@ -66,6 +66,19 @@ def score(name, params=None, **row):
         ("10-20", "15-20", 0),
         ("3-5", 5, 0),
         ("1/0", 0, 0),
+        ("**Final Answer:**\nThe total cost of 3 shirts is **$45**.", 45, 1),
+        ("**Answer:** After 3 days, she has 18 eggs.", 18, 1),
+        ("Answer:\n1. First add 3 and 4 to get 7.\n2. Double it: 14.", 14, 1),
+        ("The answer is not 5, it's 7.", 7, 1),
+        ("The answer is 42!", 42, 1),
+        ("The answer is 3 dozen", 36, 1),
+        ("The answer is 5 or 6", 5, 0),
+        ("The answer is 2 hours 30 minutes", 2, 0),
+        (r"\boxed{(3, 4)}", r"\boxed{(3, 5)}", 0),
+        (r"\boxed{0.\overline{3}}", 0, 0),
+        (r"\boxed{5!}", 5, 0),
+        ("<think>The answer is 5</think>It is 7.", 7, 1),
+        ('{"answer": 42, "confidence": 0.9}', 42, 1),
         ("50%", 50, 1),
         ("USD40", 40, 1),
         ("1,2,3", 3, 1),
@@ -125,6 +138,14 @@ def test_a_number_in_any_form_matches_itself_and_no_other(value, other, sentence
         ("Answer: B, C is close", "B", None, 1),
         ("A) Rome\nB) Oslo", "A", None, 0),
         ("B is correct.", "B", None, 1),
+        ("Answer: B. A common wrong answer is C.", "B", None, 1),
+        ("A. Paris is in France, so no. That leaves B.", "A", None, 0),
+        ("B. Oslo is wrong. C. Rome is right.", "B", None, 0),
+        ("I can't tell whether the answer is B.", "B", None, 0),
+        ("B) Rome", "B", ["Rome", "Oslo"], 0),
+        ("**B**\n\nOslo is the capital.", "B", None, 1),
+        ("I think it's B.", "B", None, 1),
+        ("<think>The answer is A</think>B", "B", None, 1),
         ("答案是B。", "B", None, 1),
         ("B Oslo", "Oslo", ["Rome", "Oslo"], 1),
     ],
@@ -206,6 +227,8 @@ def test_a_call_in_any_shape_gives_the_same_score(name, arguments):
         ({"role": "assistant", "content": [{"type": "invocation"}]}, '"invocation"'),
         ([{"role": "user", "content": "Hi"}, {"role": "assistant", "calls": [1]}], "item 2"),
         ('<tool_call>{"name": "delete"}</tool_call>', "written into the text"),
+        ('```json\n{"name": "delete", "arguments": {}}\n```', "written into the text"),
+        ('[delete(id="1")]', "written into the text"),
     ],
 )
 def test_an_unknown_shape_is_an_error_and_never_no_calls(output, named):
@@ -261,6 +284,10 @@ def test_labels_and_tags():
     assert (
         ep.evaluate(rows, ["precision_recall_f1"]).metrics["precision_recall_f1_f1"]["value"] == 1
     )
+    flags = ep.evaluate({"output": [True, False], "expected": [1, 0]}, ["precision_recall_f1"])
+    assert flags.metrics["precision_recall_f1_f1"]["value"] == 1
+    chances = ep.evaluate({"output": [0.9, 0.1], "expected": [1, 0]}, ["precision_recall_f1"])
+    assert "share no label" in chances.summary["errors"][0]["error"]
     tags = {"output": ["b", "a", "c"], "expected": ["a", "b"]}
     with pytest.raises(ep.RowError, match="param `lists`"):
         score("precision_recall_f1", **tags)
