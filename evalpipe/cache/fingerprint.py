@@ -50,10 +50,8 @@ def _installed() -> str:
 
 @cache
 def own_code() -> str:
-    """A hash of the parts of evalpipe that make a result out of a model's reply."""
-    folders = [Path(project.OWN, name) for name in ("core", "llm", "evaluators", "engine")]
-    files = sorted(file for folder in folders for file in folder.rglob("*.py"))
-    return digest([file.read_bytes() for file in files])
+    """A hash of evalpipe's own source, which makes a result out of a model's reply."""
+    return digest(sorted(digest(file.read_bytes()) for file in Path(project.OWN).rglob("*.py")))
 
 
 def declared_parts(patterns: Iterable[str]) -> dict[str, str]:

@@ -120,8 +120,10 @@ class _Encoder:
             return self.encode(value.__wrapped__)
         if isinstance(value, property):
             return self.encode(value.fget)
-        if _is_project(type(value)) or type(value).__module__.startswith("evalpipe."):
+        if _is_project(type(value)):
             return self.encode((type(value), attributes))
+        if type(value).__module__.startswith("evalpipe."):  # our own names are free to change
+            return self.encode(list(attributes.values()))
         return type(value).__name__
 
     def _class(self, kind: type) -> Any:

@@ -8,8 +8,10 @@ from evalpipe.core.errors import RowError
 from evalpipe.core.score import Score
 from evalpipe.core.values import as_label, as_text, preview
 from evalpipe.evaluators.answers import boxed, marked, without_thinking
-from evalpipe.evaluators.registry import metric
+from evalpipe.evaluators.registry import Family
 from evalpipe.evaluators.words import plainly_typed, references, squad
+
+family = Family("matching")
 
 ReferenceKind = Literal["letter", "text", "index", "position"]
 
@@ -31,7 +33,7 @@ _CONCLUSIONS = (
 _DOUBT = re.compile(r"\b(not|whether|except|wrong|incorrect|false|unless)\b|n't", re.IGNORECASE)
 
 
-@metric()
+@family.metric()
 def multiple_choice(
     output: str,
     expected: Any,

@@ -12,8 +12,10 @@ from evalpipe.core.errors import RowError, suggest
 from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.fields import fields_of
 from evalpipe.core.values import as_label, preview
-from evalpipe.evaluators.registry import factory
+from evalpipe.evaluators.registry import Family
 from evalpipe.evaluators.words import plainly_typed
+
+family = Family("classification")
 
 Lists = Literal["position", "set"]
 Average = Literal["binary", "macro", "micro", "weighted"]
@@ -110,7 +112,7 @@ def _folded(label: str) -> str:
     return {"true": "1", "yes": "1", "false": "0", "no": "0"}.get(folded, folded)
 
 
-@factory
+@family.factory
 def precision_recall_f1(
     *,
     positive_label: Any = None,

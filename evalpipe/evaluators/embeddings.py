@@ -12,9 +12,11 @@ from evalpipe.core.errors import UsageError
 from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.fields import Field
 from evalpipe.core.values import as_text
-from evalpipe.evaluators.registry import factory
+from evalpipe.evaluators.registry import Family
 from evalpipe.evaluators.words import references
 from evalpipe.llm.model import Model
+
+family = Family("embeddings")
 
 LOCAL_MODEL = "Xenova/all-MiniLM-L6-v2"
 _LONGEST, _AT_ONCE = 256, 32
@@ -76,7 +78,7 @@ def _locally(output: list[str], expected: list[Any]) -> list[float | None]:
     return _cosines(output, expected, vectors)
 
 
-@factory
+@family.factory
 def embedding_similarity(*, model: Any = "local") -> Evaluator:
     """The cosine of the output's embedding with the best reference's, from 0 to 1.
 

@@ -15,7 +15,9 @@ from evalpipe.core.score import Score
 from evalpipe.core.values import as_text
 from evalpipe.evaluators import judging
 from evalpipe.evaluators.asking import Asker, prompt_file
-from evalpipe.evaluators.registry import factory, register
+from evalpipe.evaluators.registry import Family
+
+family = Family("judges")
 
 _MEANINGS = {
     "input": "The question or request.",
@@ -69,7 +71,7 @@ def _classifier(asker: Asker, choices: Any, if_empty: Score | None, **options: A
     return _judge(judging.Classify(asker, if_empty, choices), bounds=bounds, **options)
 
 
-@factory
+@family.factory
 def classifier(
     *,
     prompt: str,
@@ -97,12 +99,12 @@ def _preset(
 
 for _name, _entry in tomllib.loads(prompt_file("presets.toml")).items():
     _labels = ", ".join(f"{label} ({score:g})" for label, score in _entry["choices"].items())
-    register(
+    family.register(
         _name, partial(_preset, _name, _entry), _preset, f"{_entry['doc']}\n\nLabels: {_labels}."
     )
 
 
-@factory
+@family.factory
 def criteria(
     *,
     criteria: str,
@@ -132,7 +134,7 @@ def criteria(
     return _judge(rate, ("criteria", "rubric", "text"), ("output",), optional)
 
 
-@factory
+@family.factory
 def multi_criteria(
     *,
     criteria: dict[str, str] | list[str],
@@ -150,7 +152,7 @@ def multi_criteria(
     return _judge(rate, ("criteria",), (), () if prompt else _BACKGROUND, scores=tuple(named))
 
 
-@factory
+@family.factory
 def pairwise(
     *,
     criteria: str = "Which answer serves the request better: more correct first, then more useful?",
@@ -166,7 +168,7 @@ def pairwise(
     return _judge(prefer, ("first", "second", "criteria"), ("output", "other"), ("input",))
 
 
-@factory
+@family.factory
 def faithfulness(
     *, prompt: str | None = None, model: Any = None, completion_function: Any = None
 ) -> Evaluator:
@@ -175,7 +177,7 @@ def faithfulness(
     return _judge(judging.CheckClaims(asker, Score(0)), optional=("input",))
 
 
-@factory
+@family.factory
 def context_recall(
     *, prompt: str | None = None, model: Any = None, completion_function: Any = None
 ) -> Evaluator:
@@ -184,7 +186,7 @@ def context_recall(
     return _judge(judging.CheckClaims(asker, Score(0)), optional=("input",))
 
 
-@factory
+@family.factory
 def context_precision(
     *, prompt: str | None = None, model: Any = None, completion_function: Any = None
 ) -> Evaluator:

@@ -11,8 +11,10 @@ from pydantic import Field
 from evalpipe.core.errors import Misfit, RowError
 from evalpipe.core.values import as_text, composed, loads, preview, unpacked
 from evalpipe.evaluators.numbers import Number, read_number
-from evalpipe.evaluators.registry import metric
+from evalpipe.evaluators.registry import Family
 from evalpipe.evaluators.words import plainly_typed, references, squad
+
+family = Family("matching")
 
 _PATTERN_SECONDS = 1.0
 
@@ -48,7 +50,7 @@ def _matches(output: Any, reference: Any, normalize: str | None) -> bool:
     return plainly_typed(output).strip() == plainly_typed(reference).strip()
 
 
-@metric()
+@family.metric()
 def exact_match(
     output: Any, expected: Any, *, normalize: Literal["squad"] | None = None
 ) -> bool | None:
@@ -71,7 +73,7 @@ def exact_match(
     return False
 
 
-@metric()
+@family.metric()
 def contains(output: str, expected: Any, *, ignore_case: bool = False) -> bool | None:
     """1 if the output contains a reference. For a fixed text, give `expected` as a param."""
     texts = [plainly_typed(as_text(item)).strip() for item in (output, *references(expected))]
@@ -79,7 +81,7 @@ def contains(output: str, expected: Any, *, ignore_case: bool = False) -> bool |
     return any(option in text for option in options) if options else None
 
 
-@metric()
+@family.metric()
 def regex(output: str, *, pattern: re.Pattern[str], full_match: bool = False) -> bool:
     """1 if the pattern is found in the output, or with `full_match` is all of it.
 
@@ -108,7 +110,7 @@ def _timed(pattern: re.Pattern[str]) -> Any:
     return timed_regex.compile(pattern.pattern, sum(getattr(timed_regex, name) for name in names))
 
 
-@metric(direction="minimize", bounds=(0.0, math.inf))
+@family.metric(direction="minimize", bounds=(0.0, math.inf))
 def levenshtein(output: str, expected: Any) -> int | None:
     """The fewest edits of one character that turn the output into a reference."""
     from rapidfuzz.distance import Levenshtein
@@ -117,7 +119,7 @@ def levenshtein(output: str, expected: Any) -> int | None:
     return min((Levenshtein.distance(composed(output), item) for item in options), default=None)
 
 
-@metric()
+@family.metric()
 def numeric_match(
     output: str,
     expected: Any,

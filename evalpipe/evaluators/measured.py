@@ -9,7 +9,9 @@ from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.fields import Field
 from evalpipe.core.score import Kind, Score
 from evalpipe.core.values import as_text, preview
-from evalpipe.evaluators.registry import code_metric, factory
+from evalpipe.evaluators.registry import Family, code_metric
+
+family = Family("measured")
 
 _WORDS = {"true": 1.0, "false": 0.0, "": None, "nan": None}
 
@@ -27,7 +29,7 @@ def _given(value: float, frame: Any) -> float:
     return value
 
 
-@factory
+@family.factory
 def recorded(*, value: float | None = None, kind: Kind = "code") -> Evaluator:
     """A `score` or `label` that is already in the data, such as a person's. A blank is skipped.
 
@@ -48,19 +50,19 @@ def _of_target(name: str) -> Evaluator:
     return Evaluator(measure, name, (field,), direction="minimize", **options)
 
 
-@factory
+@family.factory
 def latency() -> Evaluator:
     """Seconds that the target took, without time in evalpipe's own queues and pauses."""
     return _of_target("latency")
 
 
-@factory
+@family.factory
 def cost() -> Evaluator:
     """Dollars that the target's model calls cost. A row whose price is unknown is skipped."""
     return _of_target("cost")
 
 
-@factory
+@family.factory
 def tokens() -> Evaluator:
     """Input and output tokens of the target's model calls."""
     return _of_target("tokens")

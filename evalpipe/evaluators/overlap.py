@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from evalpipe.core.values import as_text
 from evalpipe.evaluators import words
 from evalpipe.evaluators.ngrams import Counts, Tokens, shared, totals
-from evalpipe.evaluators.registry import metric
+from evalpipe.evaluators.registry import Family
+
+family = Family("overlap")
 
 Scores = list[float | None]
 Values = NDArray[np.float64]
@@ -73,25 +75,25 @@ def _rouge_splitter(stem: bool) -> Splitter:
     return words.stemmed_words if stem else words.rouge_words
 
 
-@metric("batch")
+@family.metric("batch")
 def token_f1(output: list[str], expected: list[Any]) -> Scores:
     """F1 of the words shared with the best reference, after SQuAD's normalisation."""
     return _ngram_f1(output, expected, words.squad_words, 1)
 
 
-@metric("batch")
+@family.metric("batch")
 def rouge1(output: list[str], expected: list[Any], *, stem: bool = False) -> Scores:
     """ROUGE-1: F1 of the words shared with the best reference. `stem` applies Porter's stemmer."""
     return _ngram_f1(output, expected, _rouge_splitter(stem), 1)
 
 
-@metric("batch")
+@family.metric("batch")
 def rouge2(output: list[str], expected: list[Any], *, stem: bool = False) -> Scores:
     """ROUGE-2: F1 of the word pairs shared with the best reference. A one-word text scores 0."""
     return _ngram_f1(output, expected, _rouge_splitter(stem), 2)
 
 
-@metric("batch")
+@family.metric("batch")
 def rougeL(output: list[str], expected: list[Any], *, stem: bool = False) -> Scores:
     """ROUGE-L: F1 of the longest common subsequence of words with the best reference."""
     from rapidfuzz.distance.LCSseq import similarity
@@ -129,7 +131,7 @@ def _bleu(statistics: Any, effective_order: bool = False) -> Values:
     return np.asarray(np.exp(brevity + logs.sum(axis=-1) / np.maximum(orders, 1)) * counts)
 
 
-@metric("batch")
+@family.metric("batch")
 def bleu(output: list[str], expected: list[Any], *, tokenize: words.Tokenizer = "auto") -> Scores:
     """Sentence BLEU against all references, as sacreBLEU's, from 0 to 1.
 
@@ -141,7 +143,7 @@ def bleu(output: list[str], expected: list[Any], *, tokenize: words.Tokenizer = 
     return list(scores.tolist())
 
 
-@metric("dataset", in_batches=True, combine=lambda sums: {"": _bleu(sums)})
+@family.metric("dataset", in_batches=True, combine=lambda sums: {"": _bleu(sums)})
 def corpus_bleu(
     output: list[str], expected: list[Any], *, tokenize: words.Tokenizer = "auto"
 ) -> Counts:
@@ -163,14 +165,14 @@ def _chrf(statistics: Any) -> Values:
     return np.asarray(5 * precision * recall / np.maximum(4 * precision + recall, 1e-300))
 
 
-@metric("batch")
+@family.metric("batch")
 def chrf(output: list[str], expected: list[Any]) -> Scores:
     """chrF against the best reference, as sacreBLEU's, from 0 to 1."""
     pairs = _Pairs.of(output, expected)
     return pairs.by_row(_chrf(_chrf_statistics(pairs)), len(output))
 
 
-@metric("dataset", in_batches=True, combine=lambda sums: {"": _chrf(sums)})
+@family.metric("dataset", in_batches=True, combine=lambda sums: {"": _chrf(sums)})
 def corpus_chrf(output: list[str], expected: list[Any]) -> Counts:
     """chrF of the whole dataset, as sacreBLEU's, from 0 to 1."""
     pairs = _Pairs.of(output, expected)

@@ -1,4 +1,4 @@
-"""Built-ins by name. A family's module registers its members when it is imported."""
+"""Built-ins by name. Each module registers its members when it is imported."""
 
 import importlib
 import inspect
@@ -14,6 +14,10 @@ from evalpipe.core.fields import Field, checked_params, fields_of
 F = TypeVar("F", bound=Callable[..., Any])
 
 FAMILIES = (
+    "matching", "overlap", "structure", "retrieval", "classification", "measured", "judges",
+    "embeddings",
+)  # fmt: skip
+_MODULES = (
     "matching", "choices", "overlap", "structure", "tools", "retrieval", "classification",
     "measured", "judges", "embeddings",
 )  # fmt: skip
@@ -36,42 +40,49 @@ class Builtin:
 _BUILTINS: dict[str, Builtin] = {}
 
 
-def register(
-    name: str, make: Callable[..., Evaluator], like: Callable[..., Any], doc: str | None = None
-) -> None:
-    """Add a built-in whose params are the keyword-only arguments of `like`, with its docstring."""
-    keywords = {
-        key: parameter.default
-        for key, parameter in inspect.signature(like).parameters.items()
-        if parameter.kind == parameter.KEYWORD_ONLY
-    }
-    params = tuple(field for field in fields_of(like) if field.name in keywords)
-    defaults = {field.name: keywords[field.name] for field in params if not field.required}
-    family = like.__module__.rpartition(".")[2]
-    doc = doc or inspect.getdoc(like) or ""
-    _BUILTINS[name] = Builtin(name, make, params, defaults, doc, family)
+@dataclass(frozen=True)
+class Family:
+    """A group of built-ins, as the reference lists them. Each module declares its own."""
 
+    name: str
 
-def factory(make: F) -> F:
-    """Register a function from keyword-only params to an Evaluator, under its own name."""
-    register(make.__name__, make, make)
-    return make
+    def register(
+        self,
+        name: str,
+        make: Callable[..., Evaluator],
+        like: Callable[..., Any],
+        doc: str | None = None,
+    ) -> None:
+        """Add a built-in. It has the docstring of `like`, and its keyword-only arguments."""
+        keywords = {
+            key: parameter.default
+            for key, parameter in inspect.signature(like).parameters.items()
+            if parameter.kind == parameter.KEYWORD_ONLY
+        }
+        params = tuple(field for field in fields_of(like) if field.name in keywords)
+        defaults = {field.name: keywords[field.name] for field in params if not field.required}
+        doc = doc or inspect.getdoc(like) or ""
+        _BUILTINS[name] = Builtin(name, make, params, defaults, doc, self.name)
 
+    def factory(self, make: F) -> F:
+        """Register a function from keyword-only params to an Evaluator, under its own name."""
+        self.register(make.__name__, make, make)
+        return make
 
-def metric(scope: Scope = "row", **options: Any) -> Callable[[F], F]:
-    """Register a code metric. Its keyword-only arguments are params, and the others inputs.
+    def metric(self, scope: Scope = "row", **options: Any) -> Callable[[F], F]:
+        """Register a code metric. Its keyword-only arguments are params, and the others inputs.
 
-    Unless `options` say otherwise it is cheap, gives one score, and that lies in 0..1.
-    """
+        Unless `options` say otherwise it is cheap, gives one score, and that lies in 0..1.
+        """
 
-    def decorate(fn: F) -> F:
-        def make(**params: Any) -> Evaluator:
-            return code_metric(fn, params, scope, **options)
+        def decorate(fn: F) -> F:
+            def make(**params: Any) -> Evaluator:
+                return code_metric(fn, params, scope, **options)
 
-        register(fn.__name__, make, fn)
-        return fn
+            self.register(fn.__name__, make, fn)
+            return fn
 
-    return decorate
+        return decorate
 
 
 def code_metric(
@@ -91,8 +102,8 @@ def code_metric(
 @cache
 def builtins() -> dict[str, Builtin]:
     """Every built-in, by name."""
-    for family in FAMILIES:
-        importlib.import_module(f"evalpipe.evaluators.{family}")
+    for module in _MODULES:
+        importlib.import_module(f"evalpipe.evaluators.{module}")
     return _BUILTINS
 
 

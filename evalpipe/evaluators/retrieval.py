@@ -9,7 +9,9 @@ from pydantic import Field
 
 from evalpipe.core.errors import Misfit, RowError
 from evalpipe.core.values import as_label, as_text, dumps, preview, unpacked
-from evalpipe.evaluators.registry import code_metric, register
+from evalpipe.evaluators.registry import Family, code_metric
+
+family = Family("retrieval")
 
 _GRADE_KEYS = ("relevance", "grade", "rel", "relevant", "is_relevant", "label", "score")
 _SEPARATOR = re.compile(r"[,;|\t\n]")
@@ -102,7 +104,9 @@ def _ranking_metric(score: Callable[[Ranking], float]) -> Callable[[Ranking], fl
         ranking = _ranking(retrieved_ids, relevant_ids, k)
         return ranking and score(ranking)
 
-    register(score.__name__, lambda **params: code_metric(measure, params), measure, score.__doc__)
+    family.register(
+        score.__name__, lambda **params: code_metric(measure, params), measure, score.__doc__
+    )
     return score
 
 

@@ -12,7 +12,9 @@ from evalpipe.core.fields import Field
 from evalpipe.core.score import Score
 from evalpipe.core.values import loads
 from evalpipe.evaluators.matching import search
-from evalpipe.evaluators.registry import factory, metric
+from evalpipe.evaluators.registry import Family
+
+family = Family("structure")
 
 _FENCED = re.compile(r"\s*```\w*\s*(.*?)```\s*", re.DOTALL)
 
@@ -30,7 +32,7 @@ def _parsed(output: Any, allow_fence: bool) -> Any:
         raise ValueError("it is nested too deeply") from None
 
 
-@metric()
+@family.metric()
 def json_valid(output: Any, *, allow_fence: bool = False) -> Score | bool:
     """1 if the output is JSON. `allow_fence` accepts it inside a Markdown code block."""
     try:
@@ -75,7 +77,7 @@ class _FitsSchema:
         return Score(0, explanation=f"{fault.json_path}: {fault.message[:300]}") if fault else True
 
 
-@factory
+@family.factory
 def json_schema(*, schema: dict[str, Any], allow_fence: bool = False) -> Evaluator:
     """1 if the output is JSON that fits `schema`, apart from any `format` in it.
 

@@ -7,7 +7,9 @@ from evalpipe.core.messages import ToolCall, UnknownShape, read_tool_calls
 from evalpipe.core.score import Score
 from evalpipe.core.values import preview, unpacked
 from evalpipe.evaluators.matching import same
-from evalpipe.evaluators.registry import metric
+from evalpipe.evaluators.registry import Family
+
+family = Family("structure")
 
 
 def _expected_calls(expected: Any) -> list[ToolCall]:
@@ -29,7 +31,7 @@ def _made_calls(output: Any) -> list[ToolCall]:
         raise UnknownShape(f'"output" got no tool calls that can be read: {error}') from None
 
 
-@metric()
+@family.metric()
 def tool_calls_match(
     output: Any, expected: Any, *, ordered: bool = False, check_arguments: bool = True
 ) -> Score | bool | None:
