@@ -16,10 +16,10 @@ from evalpipe.core.errors import Key, UsageError
 from evalpipe.core.fields import is_async
 from evalpipe.core.files import outputs_folder
 from evalpipe.core.secrets import load_environment
-from evalpipe.engine.caller import Caller
 from evalpipe.engine.command import Command
+from evalpipe.engine.executors.caller import Caller
 from evalpipe.engine.pipeline import ExecutionSettings, Options
-from evalpipe.engine.planner import plan
+from evalpipe.engine.planning.planner import plan
 from evalpipe.engine.runner import execute
 from evalpipe.llm.model import Model
 from evalpipe.results import calibration, store

@@ -8,7 +8,7 @@ from support import ROOT, reference_data
 
 import evalpipe as ep
 from evalpipe.core.table import rows_of
-from evalpipe.data.sources import read_data
+from evalpipe.data.readers.sources import read_data
 
 
 @pytest.fixture

@@ -60,12 +60,13 @@ def datasets_create(
       evalpipe datasets create support questions.xlsx --tag golden
       evalpipe datasets create production --from-traces --since 7d --sample 0.1 --unique
     """
-    from evalpipe.data import datasets, traces
+    from evalpipe.data import datasets
+    from evalpipe.traces import api
 
     filters = filters_of(ids, kind, since, until, contains, attributes, source)
     if (from_traces or from_events) and not (file or from_run):
         choice = (from_events, sample, seed, unique, limit, expected)
-        _stored(traces.to_dataset(name, *choice, tags or (), outputs, **filters), json)
+        _stored(api.to_dataset(name, *choice, tags or (), outputs, **filters), json)
     elif from_traces or from_events or filters or sample != 1 or unique or limit or expected:
         raise UsageError("Filters go with --from-traces or --from-events, and those take no FILE.")
     else:

@@ -80,7 +80,7 @@ def run(
     """
     from evalpipe.cli import watchdog
     from evalpipe.config.loading import command_for, load_plans
-    from evalpipe.engine.caller import Caller
+    from evalpipe.engine.executors.caller import Caller
     from evalpipe.engine.runner import execute
 
     more = {"resume": resume, "cache": not no_cache, "until_decided": until_decided}
@@ -156,14 +156,14 @@ def plan(
     from evalpipe.cli.plans import print_plan
     from evalpipe.config.loading import command_for, load_plans
     from evalpipe.core.secrets import scrubbed
-    from evalpipe.engine.forecast import forecast
+    from evalpipe.engine.estimate import estimate_plan
 
     options = _options(outputs, refresh, resume=resume, cache=not no_cache, dry_run=True)
     earlier: dict[str, Any] = {}
     with command_for(spec, overrides or [], options) as command:
         plans, places = load_plans(spec, overrides or [], command)
         with places.named():
-            forecasts = scrubbed([forecast(each, command, earlier) for each in plans])
+            forecasts = scrubbed([estimate_plan(each, command, earlier) for each in plans])
     for text in dict.fromkeys(text for each in forecasts for text in each["notes"]):
         note(text)
     print_json({"runs": forecasts}) if json else print_plan(forecasts)

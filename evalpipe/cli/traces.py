@@ -39,9 +39,9 @@ def traces_import(
     outputs: Outputs = None,
 ) -> None:
     """Store the spans of OTLP JSON, Jaeger JSON, or a table as Phoenix exports."""
-    from evalpipe.data import traces
+    from evalpipe.traces import api
 
-    each = [traces.import_file(file, outputs) for file in files]
+    each = [api.import_file(file, outputs) for file in files]
     counts = {key: sum(found[key] for found in each) for key in each[0]}
     known = f"; {counts['duplicates']:,} were there already" * bool(counts["duplicates"])
     report(
@@ -68,9 +68,9 @@ def traces_list(
     """List traces or their events, the newest first."""
     from evalpipe.cli.tables import table
     from evalpipe.core.values import preview
-    from evalpipe.data import traces
+    from evalpipe.traces import api
 
-    records = traces.records(
+    records = api.records(
         events, outputs, **filters_of(ids, kind, since, until, contains, attributes, source)
     )
     found = list(islice(records, (page - 1) * limit, page * limit or None))
@@ -96,10 +96,10 @@ def traces_show(id: str, json: Json = False, outputs: Outputs = None) -> None:
     """Draw a trace as a tree."""
     from evalpipe.cli.tables import line
     from evalpipe.core.values import preview
-    from evalpipe.data import spans, traces
+    from evalpipe.traces import api, conventions
 
     steps = [
-        (depth, traces.event(step)) for depth, step in spans.tree(traces.spans_of(id, outputs))
+        (depth, api.event(step)) for depth, step in conventions.tree(api.spans_of(id, outputs))
     ]
     if json:
         print_json({"trace_id": steps[0][1]["trace_id"], "spans": [step for _, step in steps]})

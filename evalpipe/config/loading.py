@@ -17,10 +17,10 @@ from evalpipe.config.overrides import Override
 from evalpipe.config.yaml_files import YamlFile
 from evalpipe.core.errors import Key, UsageError
 from evalpipe.core.secrets import load_environment
-from evalpipe.data.sources import SUFFIXES
+from evalpipe.data.readers.sources import SUFFIXES
 from evalpipe.engine.command import Command
 from evalpipe.engine.pipeline import Options, Pipeline
-from evalpipe.engine.planner import Plan, plan
+from evalpipe.engine.planning.planner import Plan, plan
 from evalpipe.llm.session import JUDGE, Session
 
 Build = Callable[[Session | None], Pipeline]

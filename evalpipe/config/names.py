@@ -14,8 +14,8 @@ from typing import Any
 from evalpipe.cache import project
 from evalpipe.core.errors import UsageError, closest, suggest
 from evalpipe.core.values import digest
-from evalpipe.data.reading import open_text
-from evalpipe.data.sources import matching
+from evalpipe.data.readers.reading import open_text
+from evalpipe.data.readers.sources import matching
 
 _added_to_path: list[str] = []
 

@@ -20,17 +20,18 @@ from evalpipe.core.fields import checked_params, fields_of, takes_any
 from evalpipe.core.target import Target
 from evalpipe.core.values import digest
 from evalpipe.data import datasets
-from evalpipe.data.reading import Reading
+from evalpipe.data.readers.reading import Reading
+from evalpipe.data.readers.sources import matching, read_data, read_files
 from evalpipe.data.selection import select
-from evalpipe.data.sources import matching, read_data, read_files
 from evalpipe.engine.command import Command
 from evalpipe.engine.environment import variables
 from evalpipe.engine.pipeline import TARGET, Pipeline, unimported
-from evalpipe.engine.targets import http_target, prompt_target
 from evalpipe.evaluators.registry import make_builtin
 from evalpipe.llm.session import JUDGE, Session
 from evalpipe.llm.settings import ModelSettings
 from evalpipe.results.store import find_run
+from evalpipe.targets.http import http_target
+from evalpipe.targets.prompt import prompt_target
 
 _CUT_SHORT = "If the app builds an index as it loads, make sure that this is not left half built."
 

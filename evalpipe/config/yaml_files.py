@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from evalpipe.core.errors import Key, UsageError
-from evalpipe.data.reading import DEEPEST, open_text, too_deep
+from evalpipe.data.readers.reading import DEEPEST, open_text, too_deep
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _WORDS = {

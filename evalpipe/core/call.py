@@ -79,7 +79,7 @@ class Call:
     """Whether it is a worker's import of the app, whose replayed requests have been counted."""
     code: str = ""
     """The stage's fingerprint."""
-    samples: set[bytes] = field(default_factory=set)
+    reply_keys: set[bytes] = field(default_factory=set)
     """The keys of the sampled replies that the call has, or is waiting for."""
     exchanges: list["Exchange"] = field(default_factory=list)
     branches: int = 0

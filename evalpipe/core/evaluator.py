@@ -11,7 +11,15 @@ from evalpipe.core.errors import RowError, UsageError, at, suggest
 from evalpipe.core.fields import Field, checked_params, fields_of, fields_of_model, takes_any
 from evalpipe.core.loop import USER
 from evalpipe.core.mapping import Arguments, Binding, Source, bind
-from evalpipe.core.score import Direction, Kind, Marks, Score, listed, metric_name, to_marks
+from evalpipe.core.score import (
+    Direction,
+    Kind,
+    RawScores,
+    Score,
+    listed,
+    metric_name,
+    to_raw_scores,
+)
 from evalpipe.core.values import plain, unpacked
 
 Scope = Literal["row", "batch", "frame", "dataset"]
@@ -158,17 +166,17 @@ class Evaluator:
             returned = [Score(float(value), name=name or None) for name, value in values.items()]
         elif self.scope == "batch" and not isinstance(returned, Score):
             (returned,) = returned
-        return self.to_scores(to_marks(returned))
+        return self.to_scores(to_raw_scores(returned))
 
-    def to_scores(self, marks: Marks) -> list[Score]:
-        """Stored marks as Scores under this evaluator's name. An error among them raises."""
+    def to_scores(self, raw_scores: RawScores) -> list[Score]:
+        """Stored raw scores as Scores under this evaluator's name. An error among them raises."""
         scores = []
-        for mark in listed(marks):
-            if "error" in mark:
-                raise RowError(mark["error"])
-            said = (mark.get("score"), mark.get("label"), mark.get("explanation"))
-            name, direction = metric_name(self.name, mark), mark.get("direction", self.direction)
-            scores.append(Score(*said, name, mark.get("metadata", {}), self.kind, direction))
+        for raw in listed(raw_scores):
+            if "error" in raw:
+                raise RowError(raw["error"])
+            said = (raw.get("score"), raw.get("label"), raw.get("explanation"))
+            name, direction = metric_name(self.name, raw), raw.get("direction", self.direction)
+            scores.append(Score(*said, name, raw.get("metadata", {}), self.kind, direction))
         return scores
 
 

@@ -8,7 +8,7 @@ from evalpipe.core.columns import TARGET_COLUMNS, candidates, usual_fields
 from evalpipe.core.errors import RowError, UsageError, at, suggest
 from evalpipe.core.fields import Blank, Field
 from evalpipe.core.paths import NoMatch, RowPath, parse_path
-from evalpipe.core.score import Mark, failure
+from evalpipe.core.score import RawScore, failure
 from evalpipe.core.table import Batch, Row, pick, rows_of, size_of
 from evalpipe.core.values import plain
 
@@ -33,7 +33,7 @@ class Arguments:
     raw: Batch
     typed: Batch
     size: int
-    problems: dict[int, Mark] = field(default_factory=dict)
+    problems: dict[int, RawScore] = field(default_factory=dict)
     misfits: dict[str, dict[int, str]] = field(default_factory=dict)
     has_gaps: bool = False
 
@@ -96,7 +96,7 @@ class Binding:
                 message = f'nothing at "{source.text}". {error}'
                 if self.fields[name].required:  # a gap in the data is a skip; in an output, a fault
                     fault = name in _OUTPUTS or source.column == self.usual.get("output")
-                    problem: Mark = {"error": message} if fault else {"explanation": message}
+                    problem: RawScore = {"error": message} if fault else {"explanation": message}
                     _note(found, index, problem)
             except Exception as error:
                 self._fail(name, index, error, found)
@@ -119,20 +119,20 @@ class Binding:
                 )
             except Blank:
                 if field.required:
-                    problem: Mark = {"error" if is_output else "explanation": f'"{name}" is empty'}  # type: ignore[misc]
-                    _note(found, index, problem)
+                    reason = f'"{name}" is empty'
+                    _note(found, index, {"error": reason} if is_output else {"explanation": reason})
             except Exception as error:
                 self._fail(name, index, error, found)
         found.has_gaps = found.has_gaps or any(cell is ABSENT for cell in typed)
         return typed
 
     def _fail(self, name: str, index: int, error: Exception, found: Arguments) -> None:
-        mark = failure(error)
-        found.misfits.setdefault(name, {})[index] = mark["error"]
-        _note(found, index, mark)
+        raw = failure(error)
+        found.misfits.setdefault(name, {})[index] = raw["error"]
+        _note(found, index, raw)
 
 
-def _note(found: Arguments, index: int, problem: Mark) -> None:
+def _note(found: Arguments, index: int, problem: RawScore) -> None:
     if "error" not in found.problems.get(index, {}):
         found.problems[index] = problem
 

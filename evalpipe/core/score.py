@@ -38,7 +38,7 @@ class Score:
     direction: Direction | None = None
 
 
-class Mark(TypedDict, total=False):
+class RawScore(TypedDict, total=False):
     """A score as it is stored. With no score, label or error, the row was skipped.
 
     `name` tells several scores apart. A skip or an error without one holds for all of them.
@@ -54,21 +54,21 @@ class Mark(TypedDict, total=False):
     traceback: str
 
 
-Marks = float | list[Mark]
+RawScores = float | list[RawScore]
 """All that one evaluator said of one row. The commonest case, a lone number, stays bare."""
 
 
-def listed(marks: Marks) -> list[Mark]:
+def listed(raw_scores: RawScores) -> list[RawScore]:
     """Marks in their long form."""
-    return marks if isinstance(marks, list) else [{"score": marks}]
+    return raw_scores if isinstance(raw_scores, list) else [{"score": raw_scores}]
 
 
-def error_in(marks: Marks) -> str | None:
-    """The first error among the marks, if there is one."""
-    return next((mark["error"] for mark in listed(marks) if "error" in mark), None)
+def error_in(raw_scores: RawScores) -> str | None:
+    """The first error among the raw scores, if there is one."""
+    return next((raw["error"] for raw in listed(raw_scores) if "error" in raw), None)
 
 
-def failure(error: BaseException) -> Mark:
+def failure(error: BaseException) -> RawScore:
     """An exception as data, which unlike some exceptions can cross processes and be stored."""
     if isinstance(error, RowError) and error.evidence:
         return {"error": scrub(str(error)), "explanation": scrub(error.evidence)}
@@ -84,21 +84,21 @@ def failure(error: BaseException) -> Mark:
     return {"error": scrub(message), "traceback": scrub("".join(lines))}
 
 
-def to_marks(returned: Any) -> Marks:
+def to_raw_scores(returned: Any) -> RawScores:
     """Read an evaluator's return value. What is no score becomes an error, never a guess."""
     if type(returned) in (bool, int) or (type(returned) is float and math.isfinite(returned)):
         return float(returned)
     if hasattr(returned, "model_dump"):
         returned = returned.model_dump()
     if isinstance(returned, Mapping) and not _spells_score(returned):
-        return [_mark(item) | {"name": str(name)} for name, item in returned.items()] or [{}]
+        return [_raw_score(item) | {"name": str(name)} for name, item in returned.items()] or [{}]
     if isinstance(returned, list) and len(returned) != 1:
         named = [_named(item, str(number)) for number, item in enumerate(returned, 1)]
-        if len({mark["name"] for mark in named}) < len(named):
+        if len({raw["name"] for raw in named}) < len(named):
             return [{"error": "returned several scores with the same name"}]
         return named or [{}]
-    mark = _named(returned[0], "") if isinstance(returned, list) else _mark(returned)
-    return mark["score"] if mark.keys() == {"score"} else [mark]
+    raw = _named(returned[0], "") if isinstance(returned, list) else _raw_score(returned)
+    return raw["score"] if raw.keys() == {"score"} else [raw]
 
 
 def _spells_score(mapping: Mapping[Any, Any]) -> bool:
@@ -106,13 +106,13 @@ def _spells_score(mapping: Mapping[Any, Any]) -> bool:
     return bool(keys & {"score", "label"}) and keys <= Score.__dataclass_fields__.keys()
 
 
-def _named(item: Any, default: str) -> Mark:
+def _named(item: Any, default: str) -> RawScore:
     name = item.get("name") if isinstance(item, Mapping) else getattr(item, "name", None)
     name = name if isinstance(name, str) and not isinstance(item, Enum) else default
-    return _mark(item) | {"name": name} if name else _mark(item)
+    return _raw_score(item) | {"name": name} if name else _raw_score(item)
 
 
-def _mark(item: Any) -> Mark:
+def _raw_score(item: Any) -> RawScore:
     if isinstance(item, BaseException):
         return failure(item)
     if isinstance(item, Mapping) and _spells_score(item):
@@ -123,28 +123,28 @@ def _mark(item: Any) -> Mark:
         item = Score(label=str(item.value if isinstance(item, Enum) else item))
     elif not isinstance(item, Score):
         item = Score(item)
-    mark: Mark = {}
+    raw: RawScore = {}
     if (score := item.score) is not None:
         score = score.item() if getattr(score, "shape", None) == () else score
         if not isinstance(score, numbers.Real | Decimal) or not math.isfinite(score):
             return {"error": f"returned {preview(repr(score))} where a finite number should be"}
-        mark["score"] = float(score)
+        raw["score"] = float(score)
     if item.label is not None:
         if not isinstance(item.label, str | bool | Enum) and item.score is not None:
             return {"error": f"returned the label {item.label!r}. For several scores, use a dict"}
-        mark["label"] = str(item.label.value if isinstance(item.label, Enum) else item.label)
+        raw["label"] = str(item.label.value if isinstance(item.label, Enum) else item.label)
     if item.explanation is not None:
-        mark["explanation"] = str(item.explanation)
+        raw["explanation"] = str(item.explanation)
     if item.metadata:
-        mark["metadata"] = item.metadata
+        raw["metadata"] = item.metadata
     if item.direction:
         if item.direction not in get_args(Direction):
             return {"error": f"returned the direction {item.direction!r}: use maximize or minimize"}
-        mark["direction"] = item.direction
-    return mark
+        raw["direction"] = item.direction
+    return raw
 
 
-def metric_name(evaluator: str, mark: Mark) -> str:
-    """The metric that a mark counts toward: `<evaluator>`, or `<evaluator>_<score>`."""
-    name = mark.get("name")
+def metric_name(evaluator: str, raw: RawScore) -> str:
+    """The metric that a raw score counts toward: `<evaluator>`, or `<evaluator>_<score>`."""
+    name = raw.get("name")
     return f"{evaluator}_{name}" if name and name != evaluator else evaluator

@@ -17,9 +17,9 @@ from evalpipe.core.secrets import load_environment
 from evalpipe.core.table import Table
 from evalpipe.data.frames import to_frame
 from evalpipe.data.parquet import ParquetReader, without_secrets, write_table
-from evalpipe.data.reading import Reading
+from evalpipe.data.readers.reading import Reading
+from evalpipe.data.readers.sources import read_data
 from evalpipe.data.selection import Selection, select
-from evalpipe.data.sources import read_data
 
 if TYPE_CHECKING:
     import pandas as pd

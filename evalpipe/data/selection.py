@@ -14,7 +14,7 @@ from evalpipe.core.errors import UsageError, suggest
 from evalpipe.core.settings import Strict
 from evalpipe.core.table import Batch, Table
 from evalpipe.core.values import as_label, as_text, composed, digest
-from evalpipe.data.reading import Reading
+from evalpipe.data.readers.reading import Reading
 
 Batches = Callable[[Sequence[str]], Iterator[Batch]]
 

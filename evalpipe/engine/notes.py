@@ -2,9 +2,9 @@
 
 import math
 
-from evalpipe.engine.planner import Plan
-from evalpipe.engine.staffing import N_JOBS
-from evalpipe.engine.station import Station
+from evalpipe.engine.executors.selection import N_JOBS
+from evalpipe.engine.planning.planner import Plan
+from evalpipe.engine.stage_run import StageRun
 from evalpipe.llm.endpoint import live_note
 from evalpipe.llm.exchange import Status
 from evalpipe.llm.ledger import Account
@@ -14,37 +14,37 @@ from evalpipe.report import wording
 _MORE_JOBS = 4
 
 
-def of_stage(station: Station, plan: Plan) -> list[str]:
-    name, tally = station.stage.name, station.tally
-    notes = of_live_stage(station, plan)
-    if tally.fallbacks:
+def of_stage(stage_run: StageRun, plan: Plan) -> list[str]:
+    name, stats = stage_run.stage.name, stage_run.stats
+    notes = of_live_stage(stage_run, plan)
+    if stats.fallbacks:
         notes.append(
             f"{name} caught a failed model request and returned a fallback in "
-            f"{wording.plural(tally.fallbacks, 'row')}, which count in the scores. "
+            f"{wording.plural(stats.fallbacks, 'row')}, which count in the scores. "
             "Run again to retry them."
         )
-    if station.spot_check and station.spot_check.checked:
-        notes += filter(None, [station.spot_check.note(name, tally.reused)])
-    elif station.spot_check and tally.reused:
+    if stage_run.spot_check and stage_run.spot_check.checked:
+        notes += filter(None, [stage_run.spot_check.note(name, stats.reused)])
+    elif stage_run.spot_check and stats.reused:
         notes.append(f"{name} was reused on your word, its `version`.")
     return notes
 
 
-def of_live_stage(station: Station, plan: Plan) -> list[str]:
-    stage = station.stage
-    if station.shelf is None or not stage.fingerprint or not stage.fingerprint.live:
+def of_live_stage(stage_run: StageRun, plan: Plan) -> list[str]:
+    stage = stage_run.stage
+    if stage_run.shelf is None or not stage.fingerprint or not stage.fingerprint.live:
         return []
     if stage.models:
         return [live_note(stage.models[0].settings(plan.session))]
     return [f"{stage.name} is called afresh each time, because {stage.fingerprint.live}."]
 
 
-def of_varying_requests(station: Station) -> list[str]:
+def of_varying_requests(stage_run: StageRun) -> list[str]:
     """For a function whose code, settings and rows are those of its last run."""
-    if (count := station.tally.account.sent_again) < max(1, station.tally.computed / 2):
+    if (count := stage_run.stats.account.sent_again) < max(1, stage_run.stats.computed / 2):
         return []
     return [
-        f"{station.stage.name} sent {wording.plural(count, 'request')} that differ from the last "
+        f"{stage_run.stage.name} sent {wording.plural(count, 'request')} that differ from the last "
         "run's, though its code, settings and rows are the same. Unless you changed a file or an "
         "index, something in them varies from run to run, such as a timestamp, a random id, the "
         "order of a set, or a reply that rows share, and they will be paid for every time."
@@ -64,21 +64,21 @@ def of_unattributed(account: Account, session: Session) -> list[str]:
     return notes
 
 
-def of_n_jobs(target: Station, plan: Plan, seconds: float, cpu_seconds: float) -> list[str]:
+def of_n_jobs(target: StageRun, plan: Plan, seconds: float, cpu_seconds: float) -> list[str]:
     """How much quicker the run would be with more calls at once, if the provider held it up."""
-    tally, work, execution = target.tally, target.stage.work, plan.pipeline.execution
+    stats, work, execution = target.stats, target.stage.work, plan.pipeline.execution
     if not work.runs_user_code or work.rpm or execution.backend != "threading":
         return []
     limiters = plan.session.shared.limiters.values()
     if any(each.was_throttled or each.window.is_fixed or each.requests for each in limiters):
         return []
     jobs = work.concurrency or execution.n_jobs or N_JOBS
-    more = min(jobs * _MORE_JOBS, tally.computed)
-    waiting = tally.provider_seconds / jobs
+    more = min(jobs * _MORE_JOBS, stats.computed)
+    waiting = stats.provider_seconds / jobs
     if more <= jobs or waiting < seconds / 2:
         return []
-    rounds = math.ceil(tally.computed / more)
-    quicker = max(seconds - waiting + rounds * tally.provider_seconds / tally.computed, cpu_seconds)
+    rounds = math.ceil(stats.computed / more)
+    quicker = max(seconds - waiting + rounds * stats.provider_seconds / stats.computed, cpu_seconds)
     if seconds - quicker < 1 or seconds < 1.5 * quicker:
         return []
     setting = "target.concurrency" if work.concurrency else "execution.n_jobs"

@@ -3,9 +3,9 @@
 from evalpipe.core.errors import Misfit, UsageError
 from evalpipe.core.paths import RowPath
 from evalpipe.core.table import Batch, size_of
-from evalpipe.engine.checks import misfit
-from evalpipe.engine.job import Outcome, Task
-from evalpipe.engine.planner import Plan, Stage
+from evalpipe.engine.invoke import Outcome, Task
+from evalpipe.engine.planning.checks import misfit
+from evalpipe.engine.planning.planner import Plan, Stage
 
 FIRST = 8
 """How many outputs a mapping gets to fit. No more calls are made until it has."""
@@ -48,7 +48,7 @@ class Probe:
             self._judge(self._missed >= FIRST)
 
     def see(self, outputs: Batch) -> None:
-        """Try each unproven input on lines that have an output."""
+        """Try each unproven input on samples that have an output."""
         self._seen, self._missed, self._target = self._seen + size_of(outputs), 0, None
         for (stage, name), reason in list(self._unproven.items()):
             misfits = _misfits(self._stages[stage], name, outputs)

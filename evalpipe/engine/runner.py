@@ -9,13 +9,12 @@ from contextlib import ExitStack
 import numpy as np
 
 from evalpipe.core.errors import Stop, UsageError
-from evalpipe.data import tracing
-from evalpipe.engine import checks
-from evalpipe.engine.caller import Caller
 from evalpipe.engine.command import Command, watch_user_code
 from evalpipe.engine.execution import Execution
-from evalpipe.engine.planner import Plan
-from evalpipe.engine.staffing import Staff
+from evalpipe.engine.executors.caller import Caller
+from evalpipe.engine.executors.selection import Executors
+from evalpipe.engine.planning import checks
+from evalpipe.engine.planning.planner import Plan
 from evalpipe.report import html
 from evalpipe.report.progress import Progress
 from evalpipe.results import deciding, store
@@ -24,6 +23,7 @@ from evalpipe.results.compare import compare_runs
 from evalpipe.results.pairing import Pairs
 from evalpipe.results.run import Run
 from evalpipe.results.sweep import Sweep
+from evalpipe.traces import recording
 
 _FIRST_ROUND = 20
 _TURNS = 16
@@ -39,7 +39,7 @@ def execute(plans: list[Plan], command: Command, caller: Caller | None = None) -
     for plan in plans if options.until_decided and len(plans) > 1 else ():
         for stage in plan.scorers:
             checks.check_declares_bounds(stage.work)
-    staff = Staff(caller or Caller(), plans)
+    executors = Executors(caller or Caller(), plans)
 
     def start(plan: Plan) -> Execution:
         plan = plan.replan() if plan.replan else plan
@@ -48,20 +48,20 @@ def execute(plans: list[Plan], command: Command, caller: Caller | None = None) -
         ]
         if functions:
             watch_user_code()
-        tracing.prepare(functions)
-        return Execution(plan, command, staff)
+        recording.prepare(functions)
+        return Execution(plan, command, executors)
 
     def advance(execution: Execution, rows: int) -> None:
         label = store.label({"overrides": execution.plan.pipeline.overrides})
-        progress.watch(label, {s.stage.name: s.tally for s in execution.stations})
+        progress.watch(label, {s.stage.name: s.stats for s in execution.stage_runs})
         execution.advance(rows)
         if cache:
             cache.flush(command.disk_failed)
 
     sweep_id, runs = store.new_id() if len(plans) > 1 else None, []
     with ExitStack() as stack:
-        stack.callback(tracing.flush)
-        stack.callback(staff.close)
+        stack.callback(recording.flush)
+        stack.callback(executors.close)
         try:
             if options.save:
                 options.outputs.mkdir(parents=True, exist_ok=True)
@@ -80,7 +80,7 @@ def execute(plans: list[Plan], command: Command, caller: Caller | None = None) -
             runs = [_conclude(execution, sweep_id) for execution in executions]
         else:
             for execution in map(start, plans):
-                advance(execution, len(execution.plan.lines.numbers))
+                advance(execution, len(execution.plan.samples.numbers))
                 runs.append(_conclude(execution, sweep_id))
     if cache:
         cache.flush(command.disk_failed)
@@ -98,15 +98,15 @@ def _conclude(execution: Execution, sweep_id: str | None) -> Run:
     record.facts |= {"sweep": sweep_id} if sweep_id else {}
     record.facts |= execution.command.git_state | {"note": options.note}
     if options.until_decided:
-        left = len(execution.plan.lines) - len(record.rows)
-        calling = sum(bool(station.stage.fingerprint) for station in execution.stations)
+        left = len(execution.plan.samples) - len(record.rows)
+        calling = sum(bool(stage_run.stage.fingerprint) for stage_run in execution.stage_runs)
         record.facts |= {"sequential": True, "stopped_early": left > 0 and not record.stopped}
-        record.facts |= {"rows_in_dataset": len(execution.plan.lines.numbers)}
+        record.facts |= {"rows_in_dataset": len(execution.plan.samples.numbers)}
         record.facts |= {"calls_saved": left * calling}
     folder = options.outputs / store.folder_name(record.name) / run_id if options.save else None
     try:
         run = build_run(record, run_id, folder)
-        for table in (record.rows, *(scored.lines for scored in record.scored)):
+        for table in (record.rows, *(scored.samples for scored in record.scored)):
             table.close()
         if folder:
             html.write_report(Sweep([run]), folder / "report.html")
@@ -122,7 +122,7 @@ def _conclude(execution: Execution, sweep_id: str | None) -> Run:
 
 def _in_turns(executions: list[Execution], advance: Callable[[Execution, int], None]) -> None:
     """Take a few rows of each run at a time, in a random order, so that their timings compare."""
-    most = max(len(execution.plan.lines.numbers) for execution in executions)
+    most = max(len(execution.plan.samples.numbers) for execution in executions)
     step, order = math.ceil(most / _TURNS), random.Random()
     for rows in range(step, most + step, step):
         for execution in order.sample(executions, len(executions)):
@@ -132,9 +132,9 @@ def _in_turns(executions: list[Execution], advance: Callable[[Execution, int], N
 
 def _until_decided(executions: list[Execution], advance: Callable[[Execution, int], None]) -> None:
     """Take a tenth more rows at a time, in step, and look only when a round is whole."""
-    rows, most = 0, max(len(execution.plan.lines.numbers) for execution in executions)
-    keys = [execution.plan.lines.keys(by_id=True) for execution in executions]
-    inputs = [execution.plan.lines.inputs() for execution in executions]
+    rows, most = 0, max(len(execution.plan.samples.numbers) for execution in executions)
+    keys = [execution.plan.samples.keys(by_id=True) for execution in executions]
+    inputs = [execution.plan.samples.inputs() for execution in executions]
     baselines = [_baseline_scores(execution.plan) for execution in executions]
     while rows < most and not any(execution.plan.session.stopped for execution in executions):
         rows += max(_FIRST_ROUND, rows // 10)
@@ -159,10 +159,10 @@ def _baseline_scores(plan: Plan) -> dict[str, np.ndarray]:
     if not plan.baseline:
         return {}
     pairs, scores = (
-        plan.baseline.pair_with(plan.lines.keys(plan.baseline.by_id), plan.lines.inputs()),
+        plan.baseline.pair_with(plan.samples.keys(plan.baseline.by_id), plan.samples.inputs()),
         {},
     )
     for name, metric in plan.baseline.metrics.items():
-        scores[name] = np.full(len(plan.lines.numbers), np.nan)
+        scores[name] = np.full(len(plan.samples.numbers), np.nan)
         scores[name][pairs.candidate] = metric.values[pairs.base]
     return scores

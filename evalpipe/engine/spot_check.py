@@ -5,7 +5,7 @@ import random
 from dataclasses import dataclass, field
 from enum import Enum
 
-from evalpipe.engine.job import Outcome, Task
+from evalpipe.engine.invoke import Outcome, Task
 
 ROWS = 3
 

@@ -13,7 +13,7 @@ from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.fields import fields_of
 from evalpipe.core.values import as_label, preview
 from evalpipe.evaluators.registry import Family
-from evalpipe.evaluators.words import plainly_typed
+from evalpipe.evaluators.text.words import plainly_typed
 
 family = Family("classification")
 

@@ -13,7 +13,7 @@ from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.fields import Field
 from evalpipe.core.values import as_text
 from evalpipe.evaluators.registry import Family
-from evalpipe.evaluators.words import references
+from evalpipe.evaluators.text.words import references
 from evalpipe.llm.model import Model
 
 family = Family("embeddings")

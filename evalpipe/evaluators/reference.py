@@ -26,7 +26,7 @@ def entry(name: str) -> dict[str, Any]:
     builtin = builtins()[name]
     given = {p.name: p.convert(_EXAMPLES[p.name]) for p in builtin.params if p.required}
     made = builtin.make(**given | ({"model": "any"} if builtin.family == "embeddings" else {}))
-    asker = getattr(made.fn, "asker", None) if "prompt" not in given else None
+    prompter = getattr(made.fn, "prompter", None) if "prompt" not in given else None
     return {
         "name": name,
         "family": builtin.family,
@@ -36,7 +36,7 @@ def entry(name: str) -> dict[str, Any]:
         "direction": made.direction,
         "inputs": [{"name": field.name, "required": field.required} for field in made.fields],
         "params": [_param(param, builtin.defaults.get(param.name)) for param in builtin.params],
-        "prompt": asker and asker.template.text,
+        "prompt": prompter and prompter.template.text,
     }
 
 

@@ -18,8 +18,8 @@ FAMILIES = (
     "embeddings",
 )  # fmt: skip
 _MODULES = (
-    "matching", "choices", "overlap", "structure", "tools", "retrieval", "classification",
-    "measured", "judges", "embeddings",
+    "text.matching", "text.choices", "text.overlap", "structure", "tools", "retrieval",
+    "classification", "measured", "judges.catalog", "embeddings",
 )  # fmt: skip
 OPTIONS = ("name", "inputs", "aggregate", "reduce", "direction", "version", "depends_on")
 """What every evaluator takes beside its own params."""

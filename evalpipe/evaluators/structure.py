@@ -11,8 +11,8 @@ from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.fields import Field
 from evalpipe.core.score import Score
 from evalpipe.core.values import loads
-from evalpipe.evaluators.matching import search
 from evalpipe.evaluators.registry import Family
+from evalpipe.evaluators.text.matching import search
 
 family = Family("structure")
 

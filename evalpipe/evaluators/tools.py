@@ -6,8 +6,8 @@ from evalpipe.core.errors import RowError
 from evalpipe.core.messages import ToolCall, UnknownShape, read_tool_calls
 from evalpipe.core.score import Score
 from evalpipe.core.values import preview, unpacked
-from evalpipe.evaluators.matching import same
 from evalpipe.evaluators.registry import Family
+from evalpipe.evaluators.text.matching import same
 
 family = Family("structure")
 

@@ -16,10 +16,10 @@ from evalpipe.core.call import BRANCH, Call, Freshness, Usage
 from evalpipe.core.errors import Stop
 from evalpipe.core.secrets import has_secrets, holds_secret
 from evalpipe.core.values import dumps
-from evalpipe.data import tracing
 from evalpipe.llm.endpoint import Endpoint
 from evalpipe.llm.ledger import UNATTRIBUTED
 from evalpipe.llm.protocols import Reading, text_of
+from evalpipe.traces import recording
 
 UNSEEN_CLIENT = "the app makes model requests with a client that evalpipe can't measure or replay"
 
@@ -30,7 +30,7 @@ _AT_IMPORT = (
 _POLL_SECONDS = 0.01
 _CHARACTERS_A_TOKEN = 4
 _SAMPLES = threading.Lock()
-"""Guards `Call.samples`, which the calls of a batch function share."""
+"""Guards `Call.reply_keys`, which the calls of a batch function share."""
 
 
 @dataclass(slots=True)
@@ -177,15 +177,15 @@ class Exchange:
             return None
         key = self._key_of_branch() if self.branch else None
         with _SAMPLES:
-            if key is None or key in call.samples:
+            if key is None or key in call.reply_keys:
                 key = next(self._free_keys())
-            call.samples.add(key)
+            call.reply_keys.add(key)
         return key
 
     def _free_keys(self) -> Iterator[bytes]:
         for ordinal in itertools.count():
             key = xxh3_128_digest(b"%s%s%d" % (self.digest, self.call.row or b"", ordinal))
-            if key not in self.call.samples:
+            if key not in self.call.reply_keys:
                 yield key
 
     def _key_of_branch(self) -> bytes | None:
@@ -209,13 +209,13 @@ class Exchange:
         if self.key and not self.stored and session.replies:
             session.replies.release(self.key)
         if status in (Status.FAILED, Status.REFUSED):
-            call.samples.discard(self.key or b"")
+            call.reply_keys.discard(self.key or b"")
             if call.row is None:
                 session.failures_outside_rows.append(status)
         elif self.endpoint.live and session.replies:
             self.endpoint.note_live()
         kind = "embedding" if self.request.is_embedding else "llm"
-        tracing.record_request(
+        recording.record_request(
             call,
             self.endpoint.settings.name,
             kind,

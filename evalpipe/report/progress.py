@@ -12,18 +12,18 @@ _PLAIN_SECONDS = 10
 
 
 class Progress:
-    """It only reads the stages' tallies, from its own thread, and so costs the run nothing."""
+    """It only reads the stages' stats, from its own thread, and so costs the run nothing."""
 
     def __init__(self, is_shown: bool) -> None:
         self.is_shown = is_shown
         self._label, self._began = "", time.monotonic()
-        self._tallies: Mapping[str, Any] = {}
+        self._all_stats: Mapping[str, Any] = {}
         self._done = threading.Event()
         self._live: Any = None
 
-    def watch(self, label: str, tallies: Mapping[str, Any]) -> None:
-        if tallies != self._tallies:
-            self._label, self._tallies, self._began = label, tallies, time.monotonic()
+    def watch(self, label: str, all_stats: Mapping[str, Any]) -> None:
+        if all_stats != self._all_stats:
+            self._label, self._all_stats, self._began = label, all_stats, time.monotonic()
 
     def __enter__(self) -> Self:
         if self.is_shown and sys.stderr.isatty():
@@ -42,15 +42,15 @@ class Progress:
         if self._live:
             self._live.stop()
 
-    def _facts(self, tally: Any) -> list[str]:
+    def _facts(self, stats: Any) -> list[str]:
         """The count, the rate, errors, spend and time left."""
-        rate = tally.computed / max(time.monotonic() - self._began, 1e-3)
-        left = tally.total - tally.done
+        rate = stats.computed / max(time.monotonic() - self._began, 1e-3)
+        left = stats.total - stats.done
         return [
-            f"{tally.done:,}/{tally.total:,}",
+            f"{stats.done:,}/{stats.total:,}",
             f"{rate:,.{0 if rate >= 10 else 1}f}/s" if rate else "",
-            wording.plural(tally.errors, "error") if tally.errors else "",
-            wording.dollars(tally.account.spent.cost) if tally.account.spent.cost else "",
+            wording.plural(stats.errors, "error") if stats.errors else "",
+            wording.dollars(stats.account.spent.cost) if stats.account.spent.cost else "",
             f"{wording.duration(left / rate)} left" if rate and left else "",
         ]
 
@@ -61,15 +61,15 @@ class Progress:
 
         grid = Table.grid(padding=(0, 1))
         grid.title, grid.title_justify = Text(wording.printable(self._label)) or None, "left"
-        for name, tally in self._tallies.items():
+        for name, stats in self._all_stats.items():
             styles = ("", "dim", "red", "", "dim")
-            facts = map(Text, self._facts(tally), styles)
-            grid.add_row(Text(name[:18]), ProgressBar(tally.total, tally.done, 14), *facts)
+            facts = map(Text, self._facts(stats), styles)
+            grid.add_row(Text(name[:18]), ProgressBar(stats.total, stats.done, 14), *facts)
         return grid
 
     def _print_lines(self) -> None:
         while not self._done.wait(_PLAIN_SECONDS):
-            for name, tally in self._tallies.items():
-                if tally.done < tally.total:
-                    line = " ".join(filter(None, [self._label, f"{name}:", *self._facts(tally)]))
+            for name, stats in self._all_stats.items():
+                if stats.done < stats.total:
+                    line = " ".join(filter(None, [self._label, f"{name}:", *self._facts(stats)]))
                     print(wording.printable(line), file=sys.stderr, flush=True)

@@ -15,7 +15,7 @@ Places = NDArray[np.intp]
 
 def row_metrics(run: Run, names: Sequence[str] | None = None) -> list[Metric]:
     metrics = (run.metric(name) for name in names or run.metrics)
-    return [metric for metric in metrics if not metric.is_whole]
+    return [metric for metric in metrics if not metric.is_dataset_level]
 
 
 def goodness(metric: Metric) -> Values:

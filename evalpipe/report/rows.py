@@ -8,13 +8,13 @@ import numpy as np
 
 from evalpipe.core.table import Row, rows_of
 from evalpipe.core.values import as_text, dumps, unpacked
-from evalpipe.data import spans
-from evalpipe.data.trace_store import row_spans
 from evalpipe.report import ranking
 from evalpipe.report.ranking import Places
 from evalpipe.results.compare import pair_rows
 from evalpipe.results.run import Run
 from evalpipe.results.sweep import Sweep
+from evalpipe.traces import conventions
+from evalpipe.traces.store import row_spans
 
 _MOST_ROWS, _MOST_LINES, _FEWEST_ROWS = 1000, 4000, 20
 _MOST_TRIALS, _MOST_SPANS = 10, 60
@@ -172,13 +172,13 @@ def _trace(line: Row) -> list[dict[str, Any]]:
             "error": step["error"],
             "fields": _readable(_contents(step)) if depth else [],
         }
-        for depth, step in spans.tree(steps)
+        for depth, step in conventions.tree(steps)
     ]
 
 
-def _contents(step: spans.Span) -> Row:
-    documents = [document["text"] for document in spans.documents_of(step)]
-    return {"input": spans.input_of(step), "output": documents or spans.output_of(step)}
+def _contents(step: conventions.Span) -> Row:
+    documents = [document["text"] for document in conventions.documents_of(step)]
+    return {"input": conventions.input_of(step), "output": documents or conventions.output_of(step)}
 
 
 def _shortened(row: dict[str, Any], longest: int) -> Any:

@@ -36,7 +36,7 @@ def build_run(record: Record, run_id: str, folder: Path | None) -> Run:
     """Write the run into `folder`, or with none keep it in memory. summary.json comes last."""
     problems: list[str] = []
     for scored in record.scored:
-        scored.lines = without_secrets(scoring.with_lone_labels_flagged(scored))
+        scored.samples = without_secrets(scoring.with_lone_labels_flagged(scored))
     found = [
         (scored, part, metric)
         for scored in record.scored
@@ -168,9 +168,11 @@ def _causes(record: Record, ids: list[str]) -> list[dict[str, Any]]:
 
 
 def _errors(scored: Scored) -> Iterator[tuple[int, str]]:
-    cells = (cell for batch in scored.lines.batches(["marks"]) for cell in batch["marks"])
-    for line, marks in enumerate(cells):
-        if error := error_in(marks):
+    cells = (
+        cell for batch in scored.samples.batches(["raw_scores"]) for cell in batch["raw_scores"]
+    )
+    for line, raw_scores in enumerate(cells):
+        if error := error_in(raw_scores):
             yield line, error
 
 

@@ -20,7 +20,7 @@ _LISTED = 500
 def calibrate(run: Run, name: str, column: str) -> dict[str, Any]:
     """Agreement between a metric and a column of labels or scores. A blank cell is no label."""
     metric, rows = run.metric(name), run.reader("rows")
-    if metric.is_whole:
+    if metric.is_dataset_level:
         raise UsageError(f'"{name}" is one value for the dataset, so no row can be compared.')
     if not (found := candidates(column, rows.columns)):
         raise UsageError(f'The run has no column "{column}".{suggest(column, rows.columns)}')

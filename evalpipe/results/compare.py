@@ -92,7 +92,7 @@ class _Comparison:
             self._test_timings(base, candidate, both)
         else:
             self._test(both, any(run.summary.get("sequential") for run in (base, candidate)))
-        if not after.is_whole and not before.is_whole:
+        if not after.is_dataset_level and not before.is_dataset_level:
             self.found |= _changes(before, after, both, candidate)
 
     def decide(self, p: float, candidates: int) -> None:
@@ -127,7 +127,7 @@ class _Comparison:
             self._note(_UNFAIR_TIMINGS)
             return
         warm = both.where((both.base >= turn) & (both.candidate >= turn))
-        if self.after.is_whole or quantile_of(self.after.definition.aggregate) is not None:
+        if self.after.is_dataset_level or quantile_of(self.after.definition.aggregate) is not None:
             self._test(warm, False)
         elif len(warm):
             changes = self.after.values[warm.candidate] - self.before.values[warm.base]

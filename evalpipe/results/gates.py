@@ -83,7 +83,7 @@ def with_errors_as(metric: Metric, side: int) -> Metric:
     if not failed.any():
         return metric
     worst = metric.extreme(side)
-    if metric.is_whole:
+    if metric.is_dataset_level:
         share = failed.sum() / (failed | (metric.status == OK)).sum()
         value = None if metric.value is None else metric.value + share * (worst - metric.value)
         return replace(metric, value=value)
@@ -93,7 +93,7 @@ def with_errors_as(metric: Metric, side: int) -> Metric:
 
 
 def _figure(metric: Metric, values: Any) -> float:
-    if not metric.is_whole:
+    if not metric.is_dataset_level:
         return aggregators.aggregate(values[~np.isnan(values)], metric.aggregate[0])
     if metric.value is None:
         raise aggregators.StatisticFailed("it has no value")
@@ -119,7 +119,11 @@ def _drop(
     pairs, rows = reference.pairs.scored(base, strict), len(metric.status)
     if not len(pairs) or len(pairs) < gate.min_scored * rows:
         return False, f"only {len(pairs)} of {rows} rows are scored here and in the baseline"
-    if metric.is_whole and metric.statistics is None and not len(pairs) == rows == len(base.status):
+    if (
+        metric.is_dataset_level
+        and metric.statistics is None
+        and not len(pairs) == rows == len(base.status)
+    ):
         return False, "its one value can't be compared: the baseline has other rows"
     figure, test = difference(base, strict, pairs, ALPHA, reference.looked) or (None, None)
     if test and figure in (metric.definition.aggregate, "value"):

@@ -85,13 +85,15 @@ class Metric:
     reduce: Statistic = "mean"
 
     @property
-    def is_whole(self) -> bool:
+    def is_dataset_level(self) -> bool:
         return self.definition.scope == "dataset"
 
     @property
     def scored(self) -> NDArray[np.bool_]:
         """The rows that have a score, or a part in the dataset's."""
-        return np.asarray((self.status == OK).any(1) if self.is_whole else ~np.isnan(self.values))
+        return np.asarray(
+            (self.status == OK).any(1) if self.is_dataset_level else ~np.isnan(self.values)
+        )
 
     def ends(self) -> Interval:
         """The lowest and highest score to reckon with."""
@@ -109,7 +111,7 @@ class Metric:
         limits, seen = self.definition.limits, self.values[~np.isnan(self.values)]
         low, high = limits or (0.0, 1.0)
         holds = math.isfinite(high - low) and bool(((seen >= low) & (seen <= high)).all())
-        return (low, high) if holds and not self.is_whole else None
+        return (low, high) if holds and not self.is_dataset_level else None
 
     def declared_bounds(self) -> Interval | None:
         """Its bounds if they are finite and declared. Rows yet unseen could break a guess."""
@@ -118,7 +120,7 @@ class Metric:
     def flips(self) -> NDArray[np.bool_]:
         """The rows whose trials differ in label, or in score by half its range."""
         ok = self.status == OK
-        if self.scores.shape[1] == 1 or self.is_whole:
+        if self.scores.shape[1] == 1 or self.is_dataset_level:
             return np.zeros(len(ok), bool)
         if self.labels is not None:
             first = self.labels[np.arange(len(ok)), ok.argmax(axis=1)]

@@ -61,7 +61,7 @@ def difference(
     """
     if not len(pairs):
         return None
-    if base.is_whole or candidate.is_whole:
+    if base.is_dataset_level or candidate.is_dataset_level:
         if base.statistics is None or candidate.statistics is None:
             return None
         statistics = (base.statistics[pairs.base], candidate.statistics[pairs.candidate])

@@ -40,7 +40,7 @@ def _rank(name: str, runs: list[Run]) -> dict[str, Any] | None:
 
 def _is_worse_for_failing(best: Run, run: Run, name: str, rivals: int) -> bool:
     """Whether it is shown to be worse once what failed counts as the worst score."""
-    if not run.metrics[name]["errors"] or run.metric(name).is_whole:
+    if not run.metrics[name]["errors"] or run.metric(name).is_dataset_level:
         return False
     sign = best.metric(name).definition.sign
     ahead, behind = (with_errors_as(each.metric(name), sign < 0) for each in (best, run))

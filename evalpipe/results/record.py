@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from evalpipe.core.evaluator import Evaluator
-from evalpipe.core.score import Marks
+from evalpipe.core.score import RawScores
 from evalpipe.core.table import Table
 from evalpipe.results.baseline import Baseline
 from evalpipe.results.gates import Gate
@@ -17,28 +17,28 @@ from evalpipe.results.gates import Gate
 class Scored:
     """All that one evaluator said.
 
-    `lines` has a line for each row and trial, in the order of `Record.rows`. Its column `marks`
-    holds Marks; `duration`, `tokens` and `cost` are there if they were measured. With scope
-    `dataset`, `marks` only says which lines took part (a number), were skipped or failed, and the
-    value comes from `statistics` (a built-in's, zero for lines that took no part) or from `whole`
-    and `slices` (a user's function: column -> the slice's value as text -> Marks).
+    `samples` follows the order of `Record.rows`. It has the column `raw_scores`, and `duration`,
+    `tokens` and `cost` if those were measured. With scope `dataset`, `raw_scores` only says which
+    samples took part (a number), were skipped or failed. The value then comes from `statistics` (a
+    built-in's, zero for samples that took no part), or from `value` and `slices` (a user's
+    function's, by column and then by the slice's value as text).
     """
 
     evaluator: Evaluator
     identity: str
     """A hash of its settings, prompt, judge and project code. Package versions are not in it."""
     judges: list[str]
-    lines: Table
+    samples: Table
     statistics: NDArray[Any] | None = None
-    whole: Marks | None = None
-    slices: dict[str, dict[str, Marks]] = field(default_factory=dict)
+    value: RawScores | None = None
+    slices: dict[str, dict[str, RawScores]] = field(default_factory=dict)
 
 
 @dataclass
 class Record:
     """One run, before it is aggregated and stored.
 
-    `rows` has a line for each row and trial, a row's trials together: `row_id` (text), `trial`
+    `rows` has a sample for each row and trial, a row's trials together: `row_id` (text), `trial`
     (from 0), the dataset's columns, and those of core.columns.TARGET_COLUMNS that have values.
     A dataset's own `row_id` or `trial` is there as `data_row_id` or `data_trial`, and under a
     target its own `output` as `recorded_output`.
@@ -58,7 +58,7 @@ class Record:
     baseline: Baseline | None = None
     max_error_rate: float = 0.0
     stopped: str | None = None
-    """Why calls ended early. The lines that were not reached are errors."""
+    """Why calls ended early. The samples that were not reached are errors."""
     spec: dict[str, Any] = field(default_factory=dict)
     """The resolved spec, without secrets."""
     facts: dict[str, Any] = field(default_factory=dict)

@@ -14,7 +14,7 @@ from evalpipe.core.errors import UsageError, suggest
 from evalpipe.core.table import Batch, pick
 from evalpipe.data.frames import to_frame
 from evalpipe.data.parquet import ParquetReader, Stored
-from evalpipe.data.reading import Reading
+from evalpipe.data.readers.reading import Reading
 from evalpipe.data.selection import input_keys, row_keys
 from evalpipe.results.baseline import Baseline
 from evalpipe.results.metric import STATUSES, Definition, Metric

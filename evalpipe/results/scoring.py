@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from evalpipe.core import arrow
-from evalpipe.core.score import Mark, Marks, listed, metric_name
+from evalpipe.core.score import RawScore, RawScores, listed, metric_name
 from evalpipe.core.secrets import scrubbed
 from evalpipe.core.table import Table
 from evalpipe.core.values import dumps, plain
@@ -17,7 +17,7 @@ from evalpipe.results.metric import ERROR, OK, SKIPPED, STATUSES, Definition, Me
 from evalpipe.results.record import Scored
 
 _TEXTS = ("label", "explanation", "error", "traceback", "metadata")
-_UNNAMED: Mark = {"error": "returned one score here, and named scores for other rows"}
+_UNNAMED: RawScore = {"error": "returned one score here, and named scores for other rows"}
 _MEASURES = ("duration", "tokens", "cost")
 SCHEMA = pa.schema(
     {
@@ -37,8 +37,8 @@ SCHEMA = pa.schema(
 )
 
 
-def _is_verdict(mark: Mark) -> bool:
-    return "score" in mark or "label" in mark
+def _is_verdict(raw: RawScore) -> bool:
+    return "score" in raw or "label" in raw
 
 
 def with_lone_labels_flagged(scored: Scored) -> Table:
@@ -48,62 +48,71 @@ def with_lone_labels_flagged(scored: Scored) -> Table:
     choice whose score is null, and that row counts as skipped.
     """
     if scored.evaluator.builtin or scored.evaluator.scope == "dataset":
-        return scored.lines
+        return scored.samples
     has_scores: set[str] = set()
     has_lone_labels: set[str] = set()
-    for batch in scored.lines.batches(["marks"]):
-        for marks in batch["marks"][:1] if _all_bare(batch["marks"]) else batch["marks"]:
-            for mark in listed(marks):
-                if _is_verdict(mark):
-                    kind = has_scores if "score" in mark else has_lone_labels
-                    kind.add(metric_name(scored.evaluator.name, mark))
+    for batch in scored.samples.batches(["raw_scores"]):
+        for raw_scores in (
+            batch["raw_scores"][:1] if _all_bare(batch["raw_scores"]) else batch["raw_scores"]
+        ):
+            for raw in listed(raw_scores):
+                if _is_verdict(raw):
+                    kind = has_scores if "score" in raw else has_lone_labels
+                    kind.add(metric_name(scored.evaluator.name, raw))
     if not (mixed := has_scores & has_lone_labels):
-        return scored.lines
+        return scored.samples
 
-    def flagged(mark: Mark) -> Mark:
-        is_lone = "label" in mark and "score" not in mark
-        if not is_lone or metric_name(scored.evaluator.name, mark) not in mixed:
-            return mark
-        said = f'returned the label "{mark["label"]}" and no score, where other rows have a score'
-        return mark | {"error": f"{said}. Return (score, label), or None to skip the row"}
+    def flagged(raw: RawScore) -> RawScore:
+        is_lone = "label" in raw and "score" not in raw
+        if not is_lone or metric_name(scored.evaluator.name, raw) not in mixed:
+            return raw
+        said = f'returned the label "{raw["label"]}" and no score, where other rows have a score'
+        return raw | {"error": f"{said}. Return (score, label), or None to skip the row"}
 
     return Table(
-        batch | {"marks": [list(map(flagged, listed(marks))) for marks in batch["marks"]]}
-        for batch in scored.lines.batches()
+        batch
+        | {
+            "raw_scores": [
+                list(map(flagged, listed(raw_scores))) for raw_scores in batch["raw_scores"]
+            ]
+        }
+        for batch in scored.samples.batches()
     )
 
 
-def _mark_for(marks: Marks, part: str, evaluator: str) -> Mark:
+def _raw_score_for(raw_scores: RawScores, part: str, evaluator: str) -> RawScore:
     """What was said of one of an evaluator's scores, or else of all of them."""
-    general: Mark = {}
-    for mark in listed(marks):
-        name = mark.get("name", "")
+    general: RawScore = {}
+    for raw in listed(raw_scores):
+        name = raw.get("name", "")
         if name == part or (name == evaluator and not part):
-            return mark
+            return raw
         if not name:
-            general = _UNNAMED if _is_verdict(mark) else mark
+            general = _UNNAMED if _is_verdict(raw) else raw
     return general
 
 
-def _all_bare(cells: list[Marks]) -> bool:
+def _all_bare(cells: list[RawScores]) -> bool:
     return list not in set(map(type, cells))
 
 
-def _parts(scored: Scored) -> dict[str, Mark]:
-    """The names of an evaluator's scores, each with a mark that has its direction if any does."""
+def _parts(scored: Scored) -> dict[str, RawScore]:
+    """The names of an evaluator's scores, each with an example that has its direction, if any."""
     evaluator = scored.evaluator
-    parts: dict[str, Mark] = {name: {} for name in evaluator.scores or ()}
-    batches: Iterable[list[Marks]] = (batch["marks"] for batch in scored.lines.batches(["marks"]))
+    parts: dict[str, RawScore] = {name: {} for name in evaluator.scores or ()}
+    batches: Iterable[list[RawScores]] = (
+        batch["raw_scores"] for batch in scored.samples.batches(["raw_scores"])
+    )
     if evaluator.scope == "dataset":
-        batches = [] if scored.whole is None else [[scored.whole]]
+        batches = [] if scored.value is None else [[scored.value]]
     for cells in batches if evaluator.builtin is None else ():
-        for marks in cells[:1] if _all_bare(cells) else cells:
-            for mark in listed(marks):
-                if _is_verdict(mark) or "name" in mark:
-                    name = mark.get("name", "")
+        for raw_scores in cells[:1] if _all_bare(cells) else cells:
+            for raw in listed(raw_scores):
+                if _is_verdict(raw) or "name" in raw:
+                    name = raw.get("name", "")
                     name = "" if name == evaluator.name else name
                     if "direction" not in parts.get(name, ()):
-                        parts[name] = mark
+                        parts[name] = raw
     return parts or {"": {}}
 
 
@@ -126,13 +135,13 @@ def metrics_of(scored: Scored, n_trials: int, problems: list[str]) -> Iterator[t
         low, high = evaluator.bounds or (-math.inf, math.inf)
         if (
             len(outside := scores[(scores < low - 1e-9) | (scores > high + 1e-9)])
-            and not metric.is_whole
+            and not metric.is_dataset_level
         ):
             problems.append(
                 f"{metric.name} gave {outside[0]:g}, outside its bounds {low:g} to {high:g}"
             )
-        if metric.is_whole:
-            _fill_whole(metric, scored, part)
+        if metric.is_dataset_level:
+            _fill_dataset_level(metric, scored, part)
         else:
             try:
                 direction = metric.definition.direction
@@ -142,7 +151,7 @@ def metrics_of(scored: Scored, n_trials: int, problems: list[str]) -> Iterator[t
         yield part, metric
 
 
-def _definition(scored: Scored, part: str, example: Mark) -> Definition:
+def _definition(scored: Scored, part: str, example: RawScore) -> Definition:
     evaluator, bounds = scored.evaluator, scored.evaluator.bounds
     corpus = {"builtin": evaluator.builtin, "settings": evaluator.settings, "score": part}
     return Definition(
@@ -159,47 +168,52 @@ def _definition(scored: Scored, part: str, example: Mark) -> Definition:
 
 
 def _arrays(scored: Scored, part: str) -> tuple[Any, Any, Any]:
-    count, name, start = len(scored.lines), scored.evaluator.name, 0
+    count, name, start = len(scored.samples), scored.evaluator.name, 0
     scores, status, labels = np.full(count, np.nan), np.zeros(count, np.int8), None
     part = "" if scored.evaluator.scope == "dataset" else part
-    for batch in scored.lines.batches(["marks"]):
-        cells = batch["marks"]
+    for batch in scored.samples.batches(["raw_scores"]):
+        cells = batch["raw_scores"]
         span, start = slice(start, start + len(cells)), start + len(cells)
         if not part and _all_bare(cells):
             scores[span] = cells
             continue
-        marks = [_mark_for(cell, part, name) for cell in cells]
-        scores[span] = [mark.get("score", np.nan) for mark in marks]
-        status[span] = [ERROR if "error" in m else OK if _is_verdict(m) else SKIPPED for m in marks]
-        if any("label" in mark for mark in marks):
+        raw_scores = [_raw_score_for(cell, part, name) for cell in cells]
+        scores[span] = [raw.get("score", np.nan) for raw in raw_scores]
+        status[span] = [
+            ERROR if "error" in m else OK if _is_verdict(m) else SKIPPED for m in raw_scores
+        ]
+        if any("label" in raw for raw in raw_scores):
             labels = np.full(count, None, object) if labels is None else labels
-            labels[span] = [mark.get("label") for mark in marks]
+            labels[span] = [raw.get("label") for raw in raw_scores]
     if labels is not None and not np.isnan(scores).all():
         status[(status == OK) & np.isnan(scores)] = SKIPPED
     return scores, status, labels
 
 
-def _fill_whole(metric: Metric, scored: Scored, part: str) -> None:
+def _fill_dataset_level(metric: Metric, scored: Scored, part: str) -> None:
     metric.scores[:] = np.nan
     if scored.statistics is not None:
         by_trial = scored.statistics.reshape(*metric.status.shape, -1)
         metric.statistics = by_trial[:, 0] if by_trial.shape[1] == 1 else by_trial.sum(axis=1)
         metric.value = float(metric.definition.value_of()(metric.statistics.sum(axis=0)))
-    elif scored.whole is not None:
+    elif scored.value is not None:
         name = scored.evaluator.name
-        mark = _mark_for(scored.whole, part, name)
-        metric.value = mark.get("score")
+        raw = _raw_score_for(scored.value, part, name)
+        metric.value = raw.get("score")
         for column, slices in scored.slices.items():
-            marks = {value: _mark_for(marks, part, name) for value, marks in slices.items()}
-            metric.slices[column] = {v: m["score"] for v, m in marks.items() if "score" in m}
+            raw_scores = {
+                value: _raw_score_for(raw_scores, part, name)
+                for value, raw_scores in slices.items()
+            }
+            metric.slices[column] = {v: m["score"] for v, m in raw_scores.items() if "score" in m}
 
 
 def score_lines(scored: Scored, part: str, metric: Metric, ids: Any) -> Iterator[Any]:
     """The metric's lines of scores.parquet, in the order of the rows. `ids` is an Arrow array."""
     trials, start = metric.status.shape[1], 0
-    statuses, part = arrow.texts(STATUSES), "" if metric.is_whole else part
-    for batch in scored.lines.batches():
-        size = len(batch["marks"])
+    statuses, part = arrow.texts(STATUSES), "" if metric.is_dataset_level else part
+    for batch in scored.samples.batches():
+        size = len(batch["raw_scores"])
         lines, start = np.arange(start, start + size), start + size
         columns = {
             "row_id": ids.take(arrow.numbers(lines // trials)),
@@ -209,10 +223,12 @@ def score_lines(scored: Scored, part: str, metric: Metric, ids: Any) -> Iterator
             "status": statuses.take(arrow.numbers(metric.status.ravel()[lines])),
             "row_score": arrow.numbers(metric.values[lines // trials]),
         }
-        if part or not _all_bare(batch["marks"]):
-            marks = [_mark_for(cell, part, scored.evaluator.name) for cell in batch["marks"]]
-            for name in set(_TEXTS).intersection(set().union(*marks)):
-                columns[name] = arrow.texts([_text(mark.get(name)) for mark in marks])
+        if part or not _all_bare(batch["raw_scores"]):
+            raw_scores = [
+                _raw_score_for(cell, part, scored.evaluator.name) for cell in batch["raw_scores"]
+            ]
+            for name in set(_TEXTS).intersection(set().union(*raw_scores)):
+                columns[name] = arrow.texts([_text(raw.get(name)) for raw in raw_scores])
         for name in batch.keys() & _MEASURES:
             columns[name] = arrow.numbers(np.array(batch[name], np.float64))
         arrays = [columns.get(field.name, pa.nulls(size, field.type)) for field in SCHEMA]

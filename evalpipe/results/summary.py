@@ -19,9 +19,13 @@ def figures(metric: Metric, problems: list[str], rows: Any = slice(None)) -> dic
     """Its aggregates with their intervals, and how many trials were scored, skipped and failed."""
     status = metric.status[rows]
     counts = np.bincount(status.ravel(), minlength=3).tolist()
-    found = _of_whole(metric, rows) if metric.is_whole else _of_rows(metric, rows, problems)
+    found = (
+        _of_dataset(metric, rows) if metric.is_dataset_level else _of_rows(metric, rows, problems)
+    )
     found |= dict(zip(("scored", "skipped", "errors"), counts, strict=True))
-    if not metric.is_whole and (short := int(((status == OK).any(1) & ~metric.scored[rows]).sum())):
+    if not metric.is_dataset_level and (
+        short := int(((status == OK).any(1) & ~metric.scored[rows]).sum())
+    ):
         has_scores = not np.isnan(metric.scores).all()
         found |= {"too_few_trials": short} if has_scores and metric.status.shape[1] > 1 else {}
     if metric.labels is not None:
@@ -58,7 +62,7 @@ def _of_rows(metric: Metric, rows: Any, problems: list[str]) -> dict[str, Any]:
     return found
 
 
-def _of_whole(metric: Metric, rows: Any) -> dict[str, Any]:
+def _of_dataset(metric: Metric, rows: Any) -> dict[str, Any]:
     if metric.statistics is None:
         return {"value": metric.value}
     statistics, value_of = (
@@ -93,6 +97,6 @@ def slice_figures(
             own = found[value]["metrics"][metric.name] = figures(
                 metric, problems, np.array(indices)
             )
-            if metric.is_whole and metric.statistics is None:
+            if metric.is_dataset_level and metric.statistics is None:
                 own["value"] = metric.slices.get(column, {}).get(value)
     return found

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import evalpipe as ep
 from evalpipe.core.table import rows_of
-from evalpipe.data.sources import read_data
+from evalpipe.data.readers.sources import read_data
 
 CLEAN = 'input,output,expected\n"a, b",1;2,NA\nc,"say ""d""",\n'
 ROWS = [

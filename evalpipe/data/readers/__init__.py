@@ -1,0 +1,1 @@
+"""Reads rows from files, DataFrames and Python objects. `sources` chooses the reader."""

@@ -1,0 +1,78 @@
+"""CSV and TSV files. Every cell is text, exactly as written."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from evalpipe.core.errors import UsageError
+from evalpipe.data.readers import grid
+from evalpipe.data.readers.reading import LONGEST, Reading, not_text, open_text, too_long
+
+_SAMPLE = 1 << 20
+
+
+def read_delimited(reading: Reading, path: Path, encoding: str | None) -> None:
+    """Add the rows of a file whose cells are set apart by commas, semicolons, tabs or bars."""
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST))
+    with open_text(path, encoding) as file:
+        sample = list(islice(io.StringIO(file.read(_SAMPLE), newline=""), 2000))
+        if sample and "\0" in sample[0]:
+            raise not_text(path, encoding)
+        file.seek(0)
+        if hint := re.fullmatch(r"sep=(.)\s*", sample[0] if sample else ""):  # as Excel writes
+            file.readline()
+        dialect = _dialect(sample[bool(hint) :], hint[1] if hint else None, path)
+        if dialect["delimiter"] == "\t" and not hint and _has_stray_quotes(file):
+            dialect["quoting"] = csv.QUOTE_NONE
+            reading.notes.append(f"{path} has quotes that enclose no cell, so all are kept as text")
+        grid.read_grid(reading, f"{path}:", _lines(path, file, dialect, 1 + bool(hint)))
+
+
+def _lines(path: Path, text: Iterable[str], dialect: Any, first: int = 1) -> Iterator[grid.Line]:
+    reader, number = csv.reader(text, strict=True, **dialect), first
+    try:
+        for cells in reader:
+            yield number, cells
+            number = reader.line_num + first
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise too_long(f"{path}:{number}: a cell") from None
+        raise UsageError(
+            f"{path}:{number}: a quoted cell is not closed properly ({error}). "
+            'Inside a quoted cell, write a quote as "".'
+        ) from None
+
+
+def _dialect(sample: list[str], hint: str | None, path: Path) -> dict[str, Any]:
+    """The separator that splits the opening lines most evenly, under a header of several names."""
+    usual = "\t" if path.suffix.lower() in (".tsv", ".tab") else ","
+    fits = {}
+    for delimiter in hint or dict.fromkeys([usual, ",", ";", "\t", "|"]):
+        lines = list(enumerate(islice(csv.reader(sample, delimiter=delimiter), grid.OPENING)))
+        position = grid.find_header(lines) or 0
+        body = [cells for _, cells in lines[position:] if grid.width(cells)] or [[]]
+        even = sum(len(cells) == len(body[0]) for cells in body) / len(body)
+        several = grid.width(body[0]) > 1 or len(body[0]) > 1
+        spaced = all(any(cell.startswith(" ") for cell in cells[1:]) for cells in body)
+        spaced = spaced and all(cell.startswith(" ") for cell in body[0][1:])
+        fit = (grid.known_names(body[0]), several, even * several)
+        fits[delimiter] = (fit, spaced and delimiter != "\t")
+    best = max(fits, key=lambda delimiter: fits[delimiter][0])
+    return {"delimiter": best, "skipinitialspace": fits[best][1]}
+
+
+def _has_stray_quotes(file: TextIO) -> bool:
+    """Spreadsheets quote the cells of a TSV file, and most programs don't."""
+    try:
+        with suppress(csv.Error):
+            for _ in csv.reader(file, delimiter="\t", strict=True):
+                pass
+            return False
+        return True
+    finally:
+        file.seek(0)

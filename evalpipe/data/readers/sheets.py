@@ -1,0 +1,58 @@
+"""Excel and OpenDocument workbooks. Every cell is text, as it would be in a CSV export."""
+
+import datetime
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+from evalpipe.core.errors import UsageError, suggest
+from evalpipe.data.readers import grid
+from evalpipe.data.readers.reading import Reading
+
+
+def read_workbook(reading: Reading, path: Path, sheet: str | None) -> None:
+    """Add the rows of the named sheet, or of the only one that holds a table."""
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            if sheet is None:
+                sheet = _only_sheet(book, path, reading)
+            elif sheet not in book.sheet_names:
+                hint = suggest(sheet, book.sheet_names)
+                raise UsageError(f'{path} has no sheet "{sheet}".{hint}', ("sheet",))
+            grid.read_grid(reading, f"{path}[{sheet}]:", _lines(book, sheet))
+    except (CalamineError, OSError) as error:
+        raise UsageError(f"{path} can't be read as a workbook: {error}") from None
+
+
+def _only_sheet(book: CalamineWorkbook, path: Path, reading: Reading) -> str:
+    names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+    if len(names) == 1:
+        return names[0]
+    openings = {name: list(islice(_lines(book, name), grid.OPENING)) for name in names}
+    filled = [name for name in names if any(grid.width(cells) for _, cells in openings[name])]
+    usual = [name for name in filled if any(grid.known_names(c) > 1 for _, c in openings[name])]
+    if len(filled) < 2:
+        return (filled or names)[0]
+    if len(usual) != 1:
+        raise UsageError(f"{path} has several sheets. Set `sheet` to one of: {', '.join(filled)}.")
+    reading.notes.append(f'{path}: only the sheet "{usual[0]}" is read')
+    return usual[0]
+
+
+def _lines(book: CalamineWorkbook, name: str) -> Iterator[grid.Line]:
+    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    for number, cells in enumerate(sheet.iter_rows() if sheet.start else (), 1):
+        yield number, [cell if type(cell) is str else _text(cell) for cell in cells]
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, bool):
+        return str(cell).upper()
+    if isinstance(cell, float):  # a sheet keeps 15 digits, and holds 42 as 42.0
+        return str(int(cell)) if cell.is_integer() and abs(cell) < 1e18 else f"{cell:.15g}"
+    if isinstance(cell, datetime.datetime):
+        return cell.isoformat(" ")
+    return str(cell)

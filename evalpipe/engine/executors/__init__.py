@@ -1,0 +1,1 @@
+"""Where a stage's calls run: on threads, an event loop, or worker processes."""

@@ -1,0 +1,142 @@
+"""What runs in a worker process."""
+
+import importlib.machinery
+import importlib.util
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+
+from evalpipe.cache import project
+from evalpipe.core import secrets
+from evalpipe.core.call import Call, inside, running
+from evalpipe.core.errors import Stop
+from evalpipe.engine.command import watch_user_code
+from evalpipe.engine.environment import set_variables
+from evalpipe.engine.invoke import Job, Results
+from evalpipe.llm.exchange import Status
+from evalpipe.llm.ledger import UNATTRIBUTED
+from evalpipe.llm.session import Session, Shared
+from evalpipe.traces import recording
+
+
+@dataclass(frozen=True)
+class PackedJob:
+    """A job, the project's modules by name as (path, source), and the variables that they name.
+
+    `ledger` and `replies` are proxies of the main process's, so a worker pays for nothing twice.
+    """
+
+    generation: str
+    """Changes when the app must be imported afresh."""
+    stage: str
+    job: bytes
+    sources: dict[str, tuple[str, bytes]]
+    folder: str
+    variables: dict[str, str | None]
+    session_settings: dict[str, Any]
+    ledger: Any
+    replies: Any
+
+
+@dataclass(frozen=True)
+class Report:
+    results: list[Results]
+    seconds: float
+    reads: dict[str, str]
+    stopped: str | None
+
+
+class _PackedLoader(project.FreshLoader):
+    """Finds and loads the project's modules from what was sent, not from this machine's disk."""
+
+    sources: dict[str, tuple[str, bytes]]
+
+    @classmethod
+    def find_spec(cls, name: str, path: Any, target: Any = None) -> Any:
+        if name in cls.sources:
+            file = cls.sources[name][0]
+            return importlib.util.spec_from_file_location(name, file, loader=cls(name, file))
+        if any(other.startswith(f"{name}.") for other in cls.sources):
+            return importlib.machinery.ModuleSpec(name, None, is_package=True)
+        return None
+
+    def get_data(self, path: str) -> bytes:
+        return self.sources[self.name][1]
+
+
+_jobs: dict[str, Job] = {}
+_generations: dict[str, Shared] = {}
+_lock = threading.Lock()
+
+
+def follow_parent() -> None:
+    """End with the parent. A worker would outlive one that is killed, and go on calling."""
+    parent = os.getppid()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+
+    def follow() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=follow, daemon=True).start()
+
+
+def perform(name: str, packed: PackedJob | None, tasks: bytes | None) -> Report | None:
+    """Run pickled tasks of the job of this name. None asks for the packed job."""
+    with _lock:
+        if name not in _jobs and packed:
+            _jobs[name] = _unpack(packed)
+    if name not in _jobs or tasks is None:
+        return None
+    job, began = _jobs[name], time.perf_counter()
+    session = job.session
+    with running(Call(session, UNATTRIBUTED, reads=job.reads)), inside(None):
+        results = [
+            job.results(Stop(session.stopped), task, job.call(task))
+            if session.stopped and not job.goes_on_after_stop
+            else job.run(task, job.call(task))
+            for task in cloudpickle.loads(tasks)
+        ]
+    recording.flush()
+    reads = job.reads.states.copy() if job.reads else {}
+    return Report(results, time.perf_counter() - began, reads, session.stopped)
+
+
+def _unpack(packed: PackedJob) -> Job:
+    if packed.generation not in _generations:  # a cluster's worker outlives the command before
+        project.forget_modules()
+        _jobs.clear()
+        _generations.clear()
+        _generations[packed.generation] = Shared()
+    with suppress(OSError):
+        os.chdir(packed.folder)
+    set_variables(packed.variables)
+    secrets.load_environment()
+    _PackedLoader.sources = packed.sources
+    watch_user_code()
+    sys.meta_path[:] = [
+        _PackedLoader,
+        *(finder for finder in sys.meta_path if finder is not _PackedLoader),
+    ]
+    session = Session(**packed.session_settings, shared=_generations[packed.generation])
+    session.ledger, session.replies = (
+        packed.ledger.connect(),
+        packed.replies and packed.replies.connect(),
+    )
+    importing = Call(session, packed.stage, is_repeat=True)
+    with running(importing), inside(importing):
+        job: Job = cloudpickle.loads(packed.job)
+    importing.has_ended = True
+    if Status.REFUSED in session.failures_outside_rows:
+        raise Stop(session.stopped)
+    job.session = session
+    recording.prepare([job.fn])
+    return job

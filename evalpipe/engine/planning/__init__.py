@@ -1,0 +1,1 @@
+"""Compiles a pipeline into a plan, making every check that needs no call."""

@@ -1,0 +1,181 @@
+"""The planner's checks of names, mappings, gates and the baseline."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from evalpipe.core.errors import UsageError, at, suggest
+from evalpipe.core.evaluator import Evaluator
+from evalpipe.core.fields import Field
+from evalpipe.core.mapping import Binding
+from evalpipe.core.paths import RowPath
+from evalpipe.core.score import metric_name
+from evalpipe.engine.pipeline import Pipeline
+from evalpipe.engine.samples import Samples
+from evalpipe.llm.model import Model
+from evalpipe.llm.session import JUDGE
+from evalpipe.results.baseline import Baseline
+from evalpipe.results.gates import Gate
+from evalpipe.results.metric import can_compare
+
+
+def check_names(evaluators: Sequence[Evaluator]) -> None:
+    seen = {"target"}
+    for evaluator in evaluators:
+        if (name := evaluator.name) in seen:
+            fault = "is the name of a stage" if name == "target" else "names two evaluators"
+            raise UsageError(f'"{name}" {fault}. Give it another name.', ("evaluators", name))
+        seen.add(name)
+
+
+def check_refresh(refresh: bool | Sequence[str], stages: Sequence[str]) -> None:
+    for name in () if isinstance(refresh, bool) else refresh:
+        if name not in stages:
+            raise UsageError(f'There is no stage "{name}" to refresh.{suggest(name, stages)}')
+
+
+def check_models(stage: str, models: Sequence[Model], pipeline: Pipeline) -> None:
+    """Each of a stage's models must be fit to call.
+
+    Their clients are made here, so that `target.env` has no say in where a judge's requests go.
+    """
+    for model in models:
+        own = ("target",) if stage == "target" else ("evaluators", stage, "params", "model")
+        keys = {pipeline.model: ("model",), JUDGE: ("judge",)}
+        subject = "the target" if stage == "target" else f'evaluator "{stage}"'
+        with at(*keys.get(model.name, own), subject=subject):
+            model.client(pipeline.session)
+
+
+def check_frame_function(fields: Sequence[Field], params: Mapping[str, Any]) -> None:
+    missing = [field.name for field in fields[1:] if field.required and field.name not in params]
+    if missing or not fields:
+        raise UsageError("has a scope in which it takes one argument, the DataFrame.", ("scope",))
+
+
+def misfit(binding: Binding, name: str, reason: str, things: str) -> UsageError:
+    """The error for an input that none of the rows or outputs can fill."""
+    source, key = binding.sources[name], ("inputs", name)
+    if not isinstance(source, RowPath):
+        return UsageError(
+            f'maps "{name}" with a function that fails on every {things}: {reason}', key
+        )
+    if not reason.startswith(f'"{name}" got'):
+        return UsageError(f'reads "{source.text}", which no {things} has. {reason}', key)
+    hint = f" Map a part of it: inputs: {{{name}: {source.text}.KEY}}." * ("a dict" in reason)
+    return UsageError(f"fits no {things}: {reason}.{hint}", key)
+
+
+def check_fit(binding: Binding, samples: Samples, names: Sequence[str]) -> None:
+    """Each of these inputs must be there, and of a usable type, in at least one row."""
+    reasons = dict.fromkeys(names, "")
+    sizes = iter([16, 256])
+    for batch in samples.batches(lambda: next(sizes, 4096), binding.only(names).columns):
+        arguments = binding.only(list(reasons)).arguments(batch)
+        reasons = {
+            name: reason or next(iter(arguments.misfits[name].values()))
+            for name, reason in reasons.items()
+            if len(arguments.misfits.get(name, ())) == arguments.size
+        }
+        if not reasons:
+            return
+    for name, reason in reasons.items():
+        raise misfit(binding, name, reason, "row")
+
+
+def check_gates(
+    gates: Mapping[str, Gate], evaluators: Sequence[Evaluator], sequential: bool
+) -> dict[str, str]:
+    """The evaluator behind each gated metric."""
+    known = {
+        metric_name(evaluator.name, {"name": score}): evaluator
+        for evaluator in evaluators
+        for score in evaluator.scores or [""]
+    }
+    owners = {}
+    for name in gates:
+        unknowable = (e for e in evaluators if e.scores is None and name.startswith(f"{e.name}_"))
+        owner = known.get(name) or max(unknowable, key=lambda e: len(e.name), default=None)
+        if owner is None:
+            message = f'There is a gate on "{name}", but no such metric.{suggest(name, known)}'
+            raise UsageError(message, ("gates", name))
+        if owner.builtin and owner.kind == "llm" and not owner.bounds:
+            message = (
+                f'"{name}" has labels and no scores. Give them some: choices: {{yes: 1, no: 0}}.'
+            )
+            raise UsageError(message, ("gates", name))
+        drop = gates[name].max_drop
+        if drop and owner.bounds and drop > owner.bounds[1] - owner.bounds[0]:
+            raise UsageError(
+                f'The gate on "{name}" could never fail: max_drop is in the metric\'s own units, '
+                f"which run from {owner.bounds[0]:g} to {owner.bounds[1]:g}.",
+                ("gates", name, "max_drop"),
+            )
+        if sequential:
+            check_declares_bounds(owner)
+        low, high = owner.bounds or (-math.inf, math.inf)
+        testable = owner.aggregate[:1] == ("mean",) and high - low < math.inf
+        if sequential and not (testable and owner.scope in ("row", "batch")):
+            message = f'--until-decided needs the mean of a bounded score, and "{name}" is none.'
+            raise UsageError(message, ("gates", name))
+        owners[name] = owner.name
+    return owners
+
+
+def check_declares_bounds(evaluator: Evaluator) -> None:
+    """Stopping early is sound only if no row that is left out could lie outside the bounds."""
+    is_labels = evaluator.builtin and evaluator.kind == "llm"
+    if not evaluator.bounds and not is_labels and evaluator.scope in ("row", "batch"):
+        raise UsageError(
+            f'--until-decided needs a bounded score, and "{evaluator.name}" declares no bounds. '
+            "Give it its lowest and highest possible score, such as bounds: [0, 1].",
+            ("evaluators", evaluator.name),
+        )
+
+
+def check_baseline(
+    pipeline: Pipeline,
+    samples: Samples,
+    owners: Mapping[str, str],
+    identities: Mapping[str, str],
+    notes: list[str],
+) -> Baseline | None:
+    """The baseline, if a gate needs one, once it is known to be comparable."""
+    gates = {name: gate for name, gate in pipeline.gates.items() if gate.max_drop is not None}
+    if not gates:
+        return None
+    path = pipeline.baseline
+    renew = f"run with baseline=null, then: evalpipe baseline {pipeline.name} {path or 'FILE'}"
+    if path is None:
+        name = next(iter(gates))
+        message = (
+            f'The gate on "{name}" has max_drop, but no `baseline` is named. To make one, {renew}'
+        )
+        raise UsageError(message, ("gates", name, "max_drop"))
+    with at("baseline"):
+        if not path.is_file():
+            raise UsageError(f"There is no baseline {path}. To make it, {renew}")
+        baseline = Baseline.read(path)
+        paired = len(
+            baseline.pair_with(samples.keys(baseline.by_id), baseline.inputs and samples.inputs())
+        )
+        for name, gate in gates.items():
+            if name not in baseline.metrics:
+                raise UsageError(f'The baseline has no metric "{name}". To renew it, {renew}')
+            stored, identity = baseline.metrics[name].definition.identity, identities[owners[name]]
+            if identity and not can_compare(stored, identity):
+                notes.append(
+                    f"an earlier release wrote the baseline, so an edit to the evaluator of "
+                    f'"{name}" can\'t be checked. The gate still holds. To renew it, {renew}'
+                )
+            elif identity and stored != identity:
+                raise UsageError(
+                    f'The evaluator of "{name}" differs from the baseline\'s in its settings, '
+                    f"prompt or code, so their scores don't compare. To renew it, {renew}"
+                )
+            if not paired or paired < gate.min_scored * len(samples.numbers):
+                raise UsageError(
+                    f"Only {paired} of {len(samples.numbers)} rows pair with the baseline's. "
+                    f"To renew it, {renew}"
+                )
+    return baseline

@@ -1,0 +1,1 @@
+"""Code metrics of text."""

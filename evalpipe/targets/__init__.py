@@ -1,0 +1,1 @@
+"""The targets that need no code of the user's."""

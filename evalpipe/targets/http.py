@@ -1,0 +1,140 @@
+"""The target that calls a service over HTTP."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
+
+from evalpipe.core.call import CALL
+from evalpipe.core.errors import RowError, UsageError
+from evalpipe.core.fields import Field
+from evalpipe.core.paths import NoMatch, RowPath, parse_path
+from evalpipe.core.secrets import without_credentials
+from evalpipe.core.target import Target
+from evalpipe.core.template import Template
+from evalpipe.core.values import as_text, dumps, loads, unpacked
+from evalpipe.llm.transports import fetch
+
+_BARE_SLOT = re.compile(r"""("(?:[^"\\]|\\.)*")|\{\{\s*[\w.\[\]*]+\s*\}\}|\{[\w.\[\]*]+\}""")
+
+
+@dataclass(frozen=True)
+class ServiceCall:
+    url: str
+    method: str
+    headers: Mapping[str, str]
+    body: Any
+    output: str | None
+
+    @property
+    def templates(self) -> list[Template]:
+        return list(map(Template, _texts([self.url, dict(self.headers), self.body])))
+
+    @property
+    def identity(self) -> list[Any]:
+        """All that can change the replies. Rotating a credential changes none."""
+        url, headers = without_credentials(self.url), without_credentials(dict(self.headers))
+        return [url, self.method, headers, self.body, self.output]
+
+    async def __call__(self, /, **values: Any) -> Any:
+        call = CALL.get()
+        assert call
+        url = Template(self.url).fill({k: quote(as_text(v), safe="") for k, v in values.items()})
+        headers = {name: Template(text).fill(values) for name, text in self.headers.items()}
+        if any(mark in text for text in headers.values() for mark in "\r\n\0"):
+            raise RowError("a value with a line break can't be sent in a header")
+        body = self._body(values, headers)
+        channel = call.session.clients["http"]
+        call.count_requests(opened=1)
+        try:
+            async with channel.limiter:
+                data = await channel.request(call, lambda: fetch(self.method, url, headers, body))
+        finally:
+            call.count_requests(opened=-1)
+        try:
+            reply = loads(data)
+        except ValueError:
+            reply = None
+        if not isinstance(reply, dict | list | str):
+            reply = _decoded(data)
+        try:
+            return reply_path(self.output).follow(reply) if self.output else reply
+        except NoMatch as error:
+            raise NoMatch(f'the reply has nothing at "{self.output}". {error}') from None
+
+    def _body(self, values: dict[str, Any], headers: dict[str, str]) -> bytes | None:
+        if self.body is None:
+            return None
+        body = _filled(self.body, values)
+        kind = next((text for name, text in headers.items() if name.lower() == "content-type"), "")
+        if not kind:
+            is_text = isinstance(body, str)
+            headers["Content-Type"] = "text/plain; charset=utf-8" if is_text else "application/json"
+        if "urlencoded" in kind and isinstance(body, dict):
+            return urlencode({name: as_text(value) for name, value in body.items()}).encode()
+        return body.encode() if isinstance(body, str) and "json" not in kind else dumps(body)
+
+
+def _decoded(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        raise RowError(f"the reply is not UTF-8, and declares no charset: {error}") from None
+
+
+def reply_path(text: str) -> RowPath:
+    steps = text.removeprefix("$")
+    path = parse_path(f"reply{'.' * (steps[:1] not in ('.', '[', ''))}{steps}", ["reply"])
+    return RowPath(text, path.column, path.steps, path.rest)
+
+
+def _filled(body: Any, values: dict[str, Any]) -> Any:
+    """Only a body's texts are filled, so no value can add a field. A lone slot keeps its type."""
+    if isinstance(body, dict):
+        return {name: _filled(item, values) for name, item in body.items()}
+    if isinstance(body, list):
+        return [_filled(item, values) for item in body]
+    if not isinstance(body, str):
+        return body
+    name = Template(body).only_variable
+    return values[name] if name else Template(body).fill(values)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+
+
+def _body_of(http: Mapping[str, Any]) -> Any:
+    """The body as a structure, if it is JSON text. There a slot may stand without quotes."""
+    body = unpacked(http["body"])
+    kinds = [text for name, text in http["headers"].items() if name.lower() == "content-type"]
+    if not isinstance(body, str) or not re.match(r'\s*(\{\s*"|\[\s*["{])', body):
+        return body
+    if kinds and "json" not in kinds[0]:
+        return body
+    try:
+        return loads(_BARE_SLOT.sub(lambda match: match[1] or f'"{match[0]}"', body))
+    except ValueError as error:
+        message = f"has a body that starts as JSON and is none ({error})."
+        raise UsageError(message, ("http", "body")) from None
+
+
+def http_target(http: Mapping[str, Any], **options: Any) -> Target:
+    """`http` has the url, method, headers, body and output of a spec."""
+    url, method, body = http["url"], http["method"].upper(), _body_of(http)
+    if urlsplit(url).scheme not in ("http", "https") or "{" in urlsplit(url).netloc:
+        message = "needs a url that starts with http:// or https:// and a fixed host."
+        raise UsageError(message, ("http", "url"))
+    if body is None and method != "GET" and not Template(url).variables:
+        body = {"input": "{input}"}
+    if http["output"]:
+        reply_path(http["output"])
+    texts = _texts([url, http["headers"], body])
+    names = dict.fromkeys(name for text in texts for name in Template(text).variables)
+    fn = ServiceCall(url, method, http["headers"], body, http["output"])
+    return Target(fn, tuple(map(Field, names)), "http", **options)

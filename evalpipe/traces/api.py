@@ -1,0 +1,192 @@
+"""Import, search and read traces, and make test sets of them. `evalpipe.traces`.
+
+Filters are keywords: ids, kind, since, until, contains, attributes and source.
+"""
+
+import builtins
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from evalpipe.core.columns import candidates
+from evalpipe.core.errors import UsageError
+from evalpipe.core.files import outputs_folder
+from evalpipe.core.secrets import load_environment
+from evalpipe.core.table import Row, batch_of
+from evalpipe.core.values import as_text, digest
+from evalpipe.data import datasets
+from evalpipe.data.frames import to_frame
+from evalpipe.data.readers.sources import matching, read_data
+from evalpipe.traces import conventions
+from evalpipe.traces.conventions import Span
+from evalpipe.traces.importers import read_spans
+from evalpipe.traces.recording import link, span
+from evalpipe.traces.store import IMPORTED, Filter, add_spans, find_traces, has_imported, opened
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["events", "get", "import_file", "link", "list", "pages", "span", "to_dataset"]
+
+Outputs = str | Path | None
+
+
+def import_file(source: Any, outputs: Outputs = None) -> dict[str, int]:
+    """Store the spans of a file, a glob or a DataFrame. Those that are there already are left."""
+    load_environment()
+    sources = matching(Path(source).expanduser()) if isinstance(source, str | Path) else [source]
+    if not sources:
+        raise UsageError(f"There is no file {source}.")
+    counts = add_spans(chain.from_iterable(map(read_spans, sources)), outputs_folder(outputs))
+    if not any(counts.values()):
+        raise UsageError(f"There are no spans in {source}.")
+    return counts
+
+
+def list(limit: int | None = None, outputs: Outputs = None, **filters: Any) -> "pd.DataFrame":
+    """The traces that have a matching span, a line each, the newest first."""
+    return to_frame(batch_of([*islice(records(False, outputs, **filters), limit)]))
+
+
+def events(limit: int | None = None, outputs: Outputs = None, **filters: Any) -> "pd.DataFrame":
+    """The matching spans, a line each."""
+    return to_frame(batch_of([*islice(records(True, outputs, **filters), limit)]))
+
+
+def pages(
+    size: int = 100, events: bool = False, outputs: Outputs = None, **filters: Any
+) -> Iterator["pd.DataFrame"]:
+    """`list`, or with `events` the spans, in DataFrames of `size` lines."""
+    found = records(events, outputs, **filters)
+    while page := [*islice(found, size)]:
+        yield to_frame(batch_of(page))
+
+
+def get(id: str, outputs: Outputs = None) -> "pd.DataFrame":
+    """Every span of the trace that has this id, or a span with it."""
+    return to_frame(batch_of([event(each) for each in spans_of(id, outputs)]))
+
+
+def spans_of(id: str, outputs: Outputs = None) -> builtins.list[Span]:
+    found = find_traces(Filter(ids=id), outputs_folder(outputs))
+    if len(found) != 1:
+        raise UsageError(f'{len(found) or "No"} traces have an id that starts with "{id}".')
+    return [opened(kept) for kept in found[0][0]]
+
+
+def records(of_events: bool, outputs: Outputs = None, **filters: Any) -> Iterator[Row]:
+    """A dict for each matching trace or event, made as it is asked for."""
+    for whole, hits in find_traces(Filter(**filters), outputs_folder(outputs)):
+        if of_events:
+            yield from (event(opened(kept)) | {"source": kept["source"]} for kept in hits)
+        else:
+            yield _trace([opened(kept) for kept in whole]) | {"source": whole[0]["source"]}
+
+
+def _times(start: int, end: int) -> Row:
+    return {"start": datetime.fromtimestamp(start / 1e9, UTC), "seconds": (end - start) / 1e9}
+
+
+def event(step: Span) -> Row:
+    """A span with what it means spelt out."""
+    own: Row = {key: step.get(key) for key in ("trace_id", "span_id", "parent_id", "name", "kind")}
+    return (
+        own
+        | _times(step["start"], step["end"])
+        | {
+            "input": conventions.input_of(step),
+            "output": conventions.output_of(step),
+            "context": [document["text"] for document in conventions.documents_of(step)] or None,
+            "tokens": sum(conventions.tokens_of(step)) or None,
+            "error": step["error"],
+            "attributes": step["attributes"],
+        }
+    )
+
+
+def _trace(steps: builtins.list[Span]) -> Row:
+    ids, (asked, answer) = {step["span_id"] for step in steps}, conventions.exchange(steps)
+    root = next((step for step in steps if step["parent_id"] not in ids), steps[0])
+    return {
+        "trace_id": root["trace_id"],
+        "name": root["name"],
+        **_times(steps[0]["start"], max(step["end"] for step in steps)),
+        "spans": len(steps),
+        "input": asked,
+        "output": answer,
+        "context": [document["text"] for document in conventions.retrieved(steps)] or None,
+        "tokens": sum(sum(conventions.tokens_of(step)) for step in conventions.billed(steps))
+        or None,
+        "error": next((step["error"] for step in steps if step["error"]), None),
+    }
+
+
+def to_dataset(
+    name: str,
+    events: bool = False,
+    rate: float = 1.0,
+    seed: int = 0,
+    unique: bool = False,
+    limit: int | None = None,
+    expected: Any = None,
+    tags: Sequence[str] = (),
+    outputs: Outputs = None,
+    **filters: Any,
+) -> dict[str, Any]:
+    """Store a dataset with a row for each matching trace, or with `events` for each span.
+
+    `rate` is the share to sample, and `unique` keeps one row for each input. `expected` is a file
+    or DataFrame with `trace_id` and `expected`. Where any traces were imported, those of
+    evalpipe's own runs are left out unless `source` names them.
+    """
+    if not 0 < rate <= 1:
+        raise UsageError(f"The sampling rate should be above 0 and at most 1, not {rate:g}.")
+    if has_imported(outputs_folder(outputs)):
+        filters["source"] = filters.get("source") or IMPORTED
+    rows: dict[str, Row] = {}
+    skipped = 0
+    for record in records(events, outputs, **filters):
+        own_id = f"{record['trace_id']}:{record['span_id']}" if events else record["trace_id"]
+        if int(digest([seed, own_id])[:8], 16) / 16**8 >= rate or len(rows) == limit:
+            continue
+        record["output"] = (
+            record["context"] if record["output"] is None and events else record["output"]
+        )
+        if record["input"] is None or record["output"] is None:
+            skipped += 1
+            continue
+        row = {"id": own_id} | {
+            key: record[key] for key in ("input", "output", "context", "trace_id")
+        }
+        rows.setdefault(digest(row["input"]) if unique else own_id, row)
+    reason = "no agent or model span has both an input and an output"
+    if not rows:
+        raise UsageError(f"{skipped} matched, but {reason}." if skipped else "No trace matches.")
+    notes = [f"skipped {skipped}: {reason}"] * bool(skipped)
+    if expected is not None:
+        notes.append(_attach(builtins.list(rows.values()), expected))
+    if not any(row["context"] for row in rows.values()):
+        rows = {key: {k: v for k, v in row.items() if k != "context"} for key, row in rows.items()}
+    return datasets.create(name, rows.values(), tags, outputs) | {
+        "skipped": skipped,
+        "notes": notes,
+    }
+
+
+def _attach(rows: builtins.list[Row], answers: Any) -> str:
+    table = read_data(answers).table
+    columns = [candidates(name, table.columns) for name in ("trace_id", "expected")]
+    if any(len(found) != 1 for found in columns):
+        raise UsageError("The expected answers need the columns trace_id and expected.")
+    ids = [as_text(cell).strip().lower() for cell in table.column(columns[0][0])]
+    by_trace = dict(zip(ids, table.column(columns[1][0]), strict=True))
+    if len(by_trace) < len(ids):
+        raise UsageError("The expected answers name a trace twice.")
+    for row in rows:
+        row["expected"] = by_trace.get(row["trace_id"].lower())
+    found = sum(row["expected"] is not None for row in rows)
+    if not found:
+        raise UsageError("None of the expected answers has the trace_id of one of these traces.")
+    return f"{found} of {len(rows)} rows have an expected answer"
