@@ -137,9 +137,11 @@ def _evaluate(
     stored = rewritten(document, _storable)
     interpolation.remember_secrets(stored)
     spec, stored = forms.validated(document), interpolation.masked(stored)
-    with Command(options, [spec.name, stored.get("target"), list(spec.evaluators)]) as command:
+    with Command(
+        options, [spec.name, stored.get("target"), list(spec.evaluators)], caller
+    ) as command:
         pipeline = Builder(Names(Path()), command).pipeline(spec, spec=stored)
-        (result,) = execute([plan(pipeline, command)], command, caller)
+        (result,) = execute([plan(pipeline, command)], command)
     if hasattr(data, "iloc") and hasattr(data, "columns") and not options.until_decided:
         result.frame = data.copy()
     return result

@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 from evalpipe.cache.project import is_library, named_variables, relative
 from evalpipe.cache.states import state_of
-from evalpipe.core.call import candidate_calls
+from evalpipe.core.call import RUNNING, candidate_calls
 from evalpipe.core.files import outputs_folder
 
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect"})
@@ -65,7 +65,7 @@ def watch_reads() -> None:
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
-    if event not in _EVENTS or getattr(_noting, "now", False):
+    if not RUNNING or event not in _EVENTS or getattr(_noting, "now", False):
         return
     readers = [call.reads for call in candidate_calls() if call.reads is not None]
     is_search = event != "open" and sys._getframe(1).f_code.co_filename.startswith("<frozen import")

@@ -7,10 +7,9 @@ from evalpipe.report import wording
 from evalpipe.results.store import label
 
 
-def print_plan(forecasts: list[dict[str, Any]]) -> None:
-    for each in forecasts:
-        line((each["name"], "bold"), f"  {label(each)}".rstrip())
-        _, *middle, _ = each["stages"]
+def print_plan(estimates: list[dict[str, Any]]) -> None:
+    for each in estimates:
+        line((each["name"], "bold"), f"  {label(each['overrides'])}".rstrip())
         source = " ".join(
             f"{each['dataset'][key]}"
             for key in ("path", "name", "run", "loader")
@@ -20,26 +19,43 @@ def print_plan(forecasts: list[dict[str, Any]]) -> None:
         line(
             ("load", "cyan"), f"  {wording.plural(each['rows'], 'row')}{trials}  ", (source, "dim")
         )
-        indent = ""
-        if middle and middle[0]["step"] == "run":
-            _stage(middle.pop(0), "└─ ", "   │  ")
-            indent = "   "
-        for stage in middle:
-            _stage(stage, f"{indent}├─ ", f"{indent}│     ")
-        gates = f"  gates on {', '.join(each['gates'])}" * bool(each["gates"])
-        line(f"{indent}└─ ", ("aggregate", "cyan"), gates)
+        _draw(each["stages"], 0, "", each["gates"])
         line()
-    costs = [each["cost"] for each in forecasts]
-    tokens = sum(each["tokens"] for each in forecasts)
-    at_most = any(s.get("at_most") and s["tokens"] for each in forecasts for s in each["stages"])
+    costs = [each["cost"] for each in estimates]
+    tokens = sum(each["tokens"] for each in estimates)
+    at_most = any(s.get("at_most") and s["tokens"] for each in estimates for s in each["stages"])
     estimate = _estimate(tokens, None if None in costs else sum(costs), at_most)
     line(("In all: ", "bold"), estimate or "no paid call")
+
+
+def _draw(stages: list[dict[str, Any]], parent: int, indent: str, gates: list[str]) -> None:
+    """Each stage hangs from the last of those that it comes after, and names any others."""
+    children = [place for place in range(1, len(stages)) if _parent(stages, place) == parent]
+    for place in children:
+        stage, is_last = stages[place], place == children[-1]
+        branch = indent + ("└─ " if is_last else "├─ ")
+        below = indent + ("   " if is_last else "│  ")
+        if stage["step"] == "aggregate":
+            line(branch, ("aggregate", "cyan"), f"  gates on {', '.join(gates)}" if gates else "")
+        else:
+            has_children = any(_parent(stages, other) == place for other in range(1, len(stages)))
+            _stage(stage, branch, below + ("│  " if has_children else "   "))
+            _draw(stages, place, below, gates)
+
+
+def _parent(stages: list[dict[str, Any]], place: int) -> int:
+    """The aggregate follows every evaluator, and is drawn last among those that read no other."""
+    if stages[place]["step"] == "aggregate":
+        return int(stages[1]["step"] == "run")
+    return max(n for n in range(place) if stages[n]["name"] in stages[place]["after"])
 
 
 def _stage(stage: dict[str, Any], branch: str, below: str) -> None:
     reads = ", ".join(
         name if name == source else f"{name} ← {source}" for name, source in stage["reads"].items()
     )
+    if len(stage["after"]) > 1:
+        reads += f"  (after {', '.join(stage['after'][1:])})"
     line(
         branch,
         (stage["step"], "cyan"),

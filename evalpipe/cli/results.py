@@ -45,7 +45,7 @@ def view(run: RunName, json: Json = False, outputs: Outputs = None) -> None:
     from evalpipe.results.sweep import Sweep
 
     runs = find_runs(run, outputs)
-    folder, sweep = Path(runs[0].summary["path"]), runs[0].summary.get("sweep")
+    folder, sweep = Path(str(runs[0].summary["path"])), runs[0].summary.get("sweep")
     path = folder.with_name(f"sweep-{sweep}.html") if len(runs) > 1 else folder / "report.html"
     if not path.is_file():
         write_report(Sweep(runs, compare_runs(runs, strict=False)), path)
@@ -99,7 +99,7 @@ def compare(
     sweep = Sweep(found, compare_runs(found))
     name = f"compare-{digest([run.id for run in found])[:12]}.html"
     try:
-        sweep.report = write_report(sweep, Path(found[-1].summary["path"]).with_name(name))
+        sweep.report = write_report(sweep, Path(str(found[-1].summary["path"])).with_name(name))
     except OSError as error:
         note(f"the report was not written: {error}")
     print_sweep(sweep, json, junit, markdown)

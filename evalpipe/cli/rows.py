@@ -78,7 +78,7 @@ def print_runs(runs: Sequence[Run], metric: str | None) -> None:
         if metric:
             value, ends = wording.figure(run, metric)
             own = [wording.number(value), wording.interval(ends)]
-        rows.append([run.id, run.name, *own, label(run.summary)])
+        rows.append([run.id, run.name, *own, label(run.summary["overrides"])])
     middle = [metric, "95% interval"] if metric else ["rows", "status"]
     table(["id", "name", *middle, "overrides"], rows, right=[2])
 

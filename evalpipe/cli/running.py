@@ -80,7 +80,6 @@ def run(
     """
     from evalpipe.cli import watchdog
     from evalpipe.config.loading import command_for, load_plans
-    from evalpipe.engine.executors.caller import Caller
     from evalpipe.engine.runner import execute
 
     more = {"resume": resume, "cache": not no_cache, "until_decided": until_decided}
@@ -91,14 +90,13 @@ def run(
             plans, places = load_plans(spec, overrides or [], command)
             for text in dict.fromkeys(text for plan in plans for text in plan.notes):
                 note(text)
-            caller = Caller()
             timeouts = [plan.pipeline.execution.timeout for plan in plans]
-            if any(stage.work.runs_user_code for p in plans for stage in p.stages if stage.work):
+            if any(stage.work.runs_user_code for p in plans for stage in p.stages):
                 longest = None if None in timeouts else max(filter(None, timeouts))
-                watchdog.watch(longest, lambda: caller.is_stuck)
+                watchdog.watch(longest, lambda: command.caller.is_stuck)
             Exit.may_leave_threads = any(timeouts)
             with places.named():
-                sweep = execute(plans, command, caller)
+                sweep = execute(plans, command)
     except KeyboardInterrupt:
         note("interrupted" + f". Finished work is kept; to go on: {again}" * options.cache)
         raise
@@ -156,17 +154,16 @@ def plan(
     from evalpipe.cli.plans import print_plan
     from evalpipe.config.loading import command_for, load_plans
     from evalpipe.core.secrets import scrubbed
-    from evalpipe.engine.estimate import estimate_plan
+    from evalpipe.engine.estimate import Estimator
 
     options = _options(outputs, refresh, resume=resume, cache=not no_cache, dry_run=True)
-    earlier: dict[str, Any] = {}
     with command_for(spec, overrides or [], options) as command:
         plans, places = load_plans(spec, overrides or [], command)
         with places.named():
-            forecasts = scrubbed([estimate_plan(each, command, earlier) for each in plans])
-    for text in dict.fromkeys(text for each in forecasts for text in each["notes"]):
+            estimates = scrubbed(list(map(Estimator(command).estimate, plans)))
+    for text in dict.fromkeys(text for each in estimates for text in each["notes"]):
         note(text)
-    print_json({"runs": forecasts}) if json else print_plan(forecasts)
+    print_json({"runs": estimates}) if json else print_plan(estimates)
 
 
 def _size(count: int) -> str:

@@ -91,9 +91,9 @@ def _reuse(runs: Any) -> None:
 
 def _sweep(sweep: Sweep) -> None:
     spent = [run.summary["spent"] for run in sweep]
-    money = f" · spent {wording.dollars(None if None in spent else sum(spent))}" * any(
-        s != 0 for s in spent
-    )
+    known = [each for each in spent if each is not None]
+    total = sum(known) if known == spent else None
+    money = "" if total == 0 else (f" · spent {wording.dollars(total)}")
     line((sweep[0].name, "bold"), f"  {len(sweep)} runs · {wording.size(sweep[0])}{money}")
     line()
     names = list(dict.fromkeys(name for run in sweep for name in run.metrics))

@@ -20,7 +20,8 @@ from evalpipe.core.secrets import load_environment
 from evalpipe.data.readers.sources import SUFFIXES
 from evalpipe.engine.command import Command
 from evalpipe.engine.pipeline import Options, Pipeline
-from evalpipe.engine.planning.planner import Plan, plan
+from evalpipe.engine.plan import Plan
+from evalpipe.engine.planning.planner import plan
 from evalpipe.llm.session import JUDGE, Session
 
 Build = Callable[[Session | None], Pipeline]
@@ -111,7 +112,7 @@ def load_plans(path: Path, texts: Sequence[str], command: Command) -> tuple[list
         raise UsageError(
             f"The override of `{name}` would change nothing: {path} never uses it.{hint}"
         )
-    if any(each.env != plans[0].env for each in plans):
+    if any(each.pipeline.env != plans[0].pipeline.env for each in plans):
         plans = [
             replace(each, replan=partial(_replan, build, each.session, command))
             for each, build in zip(plans, builds, strict=True)

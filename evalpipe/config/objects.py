@@ -115,7 +115,7 @@ class Builder:
         except Stop:
             if not self.command.options.dry_run:
                 raise
-        self._session.stopped = None
+        self._session.switch.reason = None
         self._unimported.add(module)
         self._notes.append(
             f"importing {module} makes a model request that has no stored reply. `plan` sends "

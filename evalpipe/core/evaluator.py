@@ -3,12 +3,21 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, get_args, overload
 
 from pydantic import BaseModel
 
 from evalpipe.core.errors import RowError, UsageError, at, suggest
-from evalpipe.core.fields import Field, checked_params, fields_of, fields_of_model, takes_any
+from evalpipe.core.fields import (
+    Field,
+    call_with,
+    checked_params,
+    fields_of,
+    fields_of_model,
+    positional_only,
+    takes_any,
+)
 from evalpipe.core.loop import USER
 from evalpipe.core.mapping import Arguments, Binding, Source, bind
 from evalpipe.core.score import (
@@ -16,10 +25,13 @@ from evalpipe.core.score import (
     Kind,
     RawScores,
     Score,
+    column_scores,
+    failure,
     listed,
     metric_name,
     to_raw_scores,
 )
+from evalpipe.core.template import Template
 from evalpipe.core.values import plain, unpacked
 
 Scope = Literal["row", "batch", "frame", "dataset"]
@@ -67,6 +79,8 @@ class Evaluator:
     models: tuple[Any, ...] = ()
     """The `Model` that a built-in asks, if it asks one."""
     has_completion_function: bool = False
+    templates: tuple[Template, ...] = ()
+    """A judge's prompt."""
 
     def __post_init__(self) -> None:
         for option, allowed in (("scope", Scope), ("direction", Direction), ("kind", Kind)):
@@ -79,6 +93,35 @@ class Evaluator:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Call the function itself."""
         return self.fn(*args, **{**self.params, **kwargs})
+
+    def invoke(self, arguments: dict[str, Any]) -> Any:
+        """Call the function with its params and these inputs. Nothing else in evalpipe calls it."""
+        return call_with(self.fn, self._positional, {**self.params, **arguments})
+
+    def read(self, returned: Any, count: int) -> list[RawScores]:
+        """What the function returned, as the raw scores of each of the `count` rows of its call."""
+        if self.scope in ("batch", "frame"):
+            return column_scores(returned, count)
+        return [to_raw_scores(returned)]
+
+    def score_inline(self, arguments: Arguments, places: Sequence[int]) -> list[RawScores]:
+        """The raw scores of the rows at these places, worked out here and now. Nothing raises."""
+        if self.scope == "batch":
+            try:
+                return self.read(self.invoke(arguments.columns(places)), len(places))
+            except Exception as error:
+                return [[failure(error)]] * len(places)
+        found = []
+        for row in arguments.rows(places):
+            try:
+                found.append(to_raw_scores(self.invoke(row)))
+            except Exception as error:
+                found.append([failure(error)])
+        return found
+
+    @cached_property
+    def _positional(self) -> tuple[str, ...]:
+        return positional_only(self.fn)
 
     @property
     def runs_user_code(self) -> bool:
@@ -158,14 +201,14 @@ class Evaluator:
         (given,) = arguments.rows([0])
         if self.scope != "row":
             given = {name: [value] for name, value in given.items()}
-        return self, self(**given)
+        return self, self.invoke(given)
 
     def _scores(self, returned: Any) -> list[Score]:
         if self.combine and not isinstance(returned, Score):
             values = self.combine(returned.sum(axis=0))
             returned = [Score(float(value), name=name or None) for name, value in values.items()]
-        elif self.scope == "batch" and not isinstance(returned, Score):
-            (returned,) = returned
+        elif not isinstance(returned, Score):
+            return self.to_scores(self.read(returned, 1)[0])
         return self.to_scores(to_raw_scores(returned))
 
     def to_scores(self, raw_scores: RawScores) -> list[Score]:

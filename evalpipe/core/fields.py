@@ -172,6 +172,16 @@ def positional_only(fn: Callable[..., Any]) -> tuple[str, ...]:
     return tuple(p.name for p in parameters if p.kind == p.POSITIONAL_ONLY)
 
 
+def call_with(
+    fn: Callable[..., Any], positional: tuple[str, ...], arguments: dict[str, Any]
+) -> Any:
+    """Call a function with arguments by name, of which the `positional` ones go by position."""
+    if not positional:
+        return fn(**arguments)
+    named = dict(arguments)
+    return fn(*[named.pop(name) for name in positional if name in named], **named)
+
+
 def is_async(fn: Any) -> bool:
     """Whether calling it gives a coroutine, as far as its definition shows."""
     fn = getattr(fn, "func", fn)

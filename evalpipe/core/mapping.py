@@ -37,6 +37,24 @@ class Arguments:
     misfits: dict[str, dict[int, str]] = field(default_factory=dict)
     has_gaps: bool = False
 
+    def sound_places(self) -> Sequence[int]:
+        """The places of the rows that can be called."""
+        every = range(self.size)
+        return [place for place in every if place not in self.problems] if self.problems else every
+
+    def has_containers(self) -> bool:
+        """Whether any argument is a list or a dict, which a function could change."""
+        return any(not {list, dict}.isdisjoint(map(type, cells)) for cells in self.typed.values())
+
+    def columns(self, places: Sequence[int]) -> Batch:
+        """The arguments of a columnar function, for the rows at these places."""
+        columns = self.typed if len(places) == self.size else pick(self.typed, places)
+        if not self.has_gaps:
+            return columns
+        return {
+            name: [None if c is ABSENT else c for c in cells] for name, cells in columns.items()
+        }
+
     def rows(self, places: Sequence[int]) -> list[Row]:
         """The keyword arguments of the rows at these places."""
         columns = self.typed if len(places) == self.size else pick(self.typed, places)
@@ -59,6 +77,10 @@ class Binding:
         """The columns that are read. None if a function is given the whole row."""
         paths = [source for source in self.sources.values() if isinstance(source, RowPath)]
         return [path.column for path in paths] if len(paths) == len(self.sources) else None
+
+    def reads(self, column: str) -> bool:
+        """Whether a path of its inputs starts at this column."""
+        return any(getattr(source, "column", None) == column for source in self.sources.values())
 
     def reads_target(self, name: str) -> bool:
         """Whether this input reads, or may read, what a target adds to the row."""

@@ -20,7 +20,7 @@ Kind = Literal["code", "llm", "human"]
 
 TARGET_FAILED = "the target failed: "
 NOT_RUN = "not run: "
-"""Openings of errors whose cause lies elsewhere, and is reported there."""
+"""How stored errors open, for a reader, if their cause lies elsewhere."""
 
 _PACKAGE = str(Path(__file__).parent.parent)
 
@@ -52,10 +52,14 @@ class RawScore(TypedDict, total=False):
     direction: Direction
     error: str
     traceback: str
+    origin: Literal["upstream", "stop"]
+    """Where an error's cause lies if not in this evaluator: in an earlier stage, or in a stop."""
 
 
 RawScores = float | list[RawScore]
 """All that one evaluator said of one row. The commonest case, a lone number, stays bare."""
+
+_UNNAMED: RawScore = {"error": "returned one score here, and named scores for other rows"}
 
 
 def listed(raw_scores: RawScores) -> list[RawScore]:
@@ -68,12 +72,50 @@ def error_in(raw_scores: RawScores) -> str | None:
     return next((raw["error"] for raw in listed(raw_scores) if "error" in raw), None)
 
 
+def is_verdict(raw: RawScore) -> bool:
+    return "score" in raw or "label" in raw
+
+
+def score_for(raw_scores: RawScores, part: str, evaluator: str) -> RawScore:
+    """What was said of one of an evaluator's scores, or else of all of them."""
+    general: RawScore = {}
+    for raw in listed(raw_scores):
+        name = raw.get("name", "")
+        if name == part or (name == evaluator and not part):
+            return raw
+        if not name:
+            general = _UNNAMED if is_verdict(raw) else raw
+    return general
+
+
+def not_run(reason: str) -> RawScore:
+    return {"error": NOT_RUN + reason, "origin": "stop"}
+
+
+def of_failed_target(target_error: str) -> RawScore:
+    """An evaluator's error for a sample with no output. The column `target_error` is only text."""
+    if target_error.startswith(NOT_RUN):
+        return {"error": target_error, "origin": "stop"}
+    return {"error": TARGET_FAILED + target_error, "origin": "upstream"}
+
+
+def of_failed_upstream(metric: str, raw: RawScore) -> RawScore | None:
+    """The error or the skip that an evaluator takes over from a metric that it reads."""
+    if "origin" in raw:
+        return {"error": raw["error"], "origin": raw["origin"]}
+    if "error" in raw:
+        return {"error": f"{metric} failed: {raw['error']}", "origin": "upstream"}
+    return None if is_verdict(raw) else {"explanation": f"{metric} has no score for this row"}
+
+
 def failure(error: BaseException) -> RawScore:
     """An exception as data, which unlike some exceptions can cross processes and be stored."""
     if isinstance(error, RowError) and error.evidence:
         return {"error": scrub(str(error)), "explanation": scrub(error.evidence)}
-    if isinstance(error, RowError | Stop):
-        return {"error": NOT_RUN * isinstance(error, Stop) + scrub(str(error))}
+    if isinstance(error, Stop):
+        return not_run(scrub(str(error)))
+    if isinstance(error, RowError):
+        return {"error": scrub(str(error))}
     frames = error.__traceback__
     while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(_PACKAGE):
         frames = frames.tb_next
@@ -99,6 +141,26 @@ def to_raw_scores(returned: Any) -> RawScores:
         return named or [{}]
     raw = _named(returned[0], "") if isinstance(returned, list) else _raw_score(returned)
     return raw["score"] if raw.keys() == {"score"} else [raw]
+
+
+def column_scores(returned: Any, count: int) -> list[RawScores]:
+    """Each sample's scores, from a list, an array, a Series, or columns of several scores."""
+    if hasattr(returned, "iloc"):
+        labels = returned.index.get_level_values(-1)
+        if labels.inferred_type == "integer" and sorted(labels) == list(range(count)):
+            returned = returned.iloc[labels.argsort()]  # the frame's own rows, in another order
+    if hasattr(returned, "columns"):
+        returned = returned.to_dict("records")
+    elif isinstance(returned, Mapping):
+        rows = zip(*returned.values(), strict=True)
+        returned = [dict(zip(returned, row, strict=True)) for row in rows]
+    elif hasattr(returned, "tolist"):
+        returned = returned.tolist()
+    if isinstance(returned, str) or not hasattr(returned, "__iter__"):
+        raise RowError("returned one value, where its scope asks for a score for each row")
+    if len(raw_scores := list(map(to_raw_scores, returned))) != count:
+        raise RowError(f"returned {len(raw_scores)} scores for {count} rows")
+    return raw_scores
 
 
 def _spells_score(mapping: Mapping[Any, Any]) -> bool:

@@ -1,13 +1,23 @@
 """The system under test."""
 
+import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, ClassVar, Literal
 
 from evalpipe.core.columns import OTHER_NAMES, candidates, folded
-from evalpipe.core.errors import UsageError
-from evalpipe.core.fields import Field, checked_params, fields_of, takes_any
+from evalpipe.core.errors import RowError, UsageError
+from evalpipe.core.fields import (
+    Field,
+    call_with,
+    checked_params,
+    fields_of,
+    positional_only,
+    takes_any,
+)
 from evalpipe.core.mapping import Binding, Source, bind
+from evalpipe.core.template import Template
 
 _ANSWERS = {
     *("expected", *OTHER_NAMES["expected"]),
@@ -33,6 +43,27 @@ class Target:
     """Variables that are set, or with None unset, while the app is imported and run."""
     models: tuple[Any, ...] = ()
     """The `Model` that a prompt is sent to."""
+    templates: tuple[Template, ...] = ()
+    """Those of a prompt or a service."""
+
+    scope: ClassVar[Literal["row"]] = "row"
+
+    def invoke(self, arguments: dict[str, Any]) -> Any:
+        """Call the function with its params and these inputs."""
+        return call_with(self.fn, self._positional, {**self.params, **arguments})
+
+    def read(self, returned: Any, count: int) -> list[Any]:
+        """What the function returned, as its one row's output. A stream of text is that text."""
+        if inspect.isasyncgen(returned):
+            raise RowError("the function streams its answer. Return it whole.")
+        if not inspect.isgenerator(returned):
+            return [returned]
+        parts: list[Any] = list(returned)
+        return ["".join(parts) if all(isinstance(part, str) for part in parts) else parts]
+
+    @cached_property
+    def _positional(self) -> tuple[str, ...]:
+        return positional_only(self.fn)
 
     @property
     def runs_user_code(self) -> bool:

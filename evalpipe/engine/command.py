@@ -12,6 +12,7 @@ from evalpipe.cache.reads import Reads, watch_reads
 from evalpipe.cache.store import Cache
 from evalpipe.core.call import Call, inside, running
 from evalpipe.core.values import digest
+from evalpipe.engine.executors.caller import Caller
 from evalpipe.engine.pipeline import ExecutionSettings, Options
 from evalpipe.llm.ledger import UNATTRIBUTED
 from evalpipe.llm.session import Session, Shared
@@ -36,8 +37,9 @@ class Command:
     `signature` tells it from other commands, for `--resume`.
     """
 
-    def __init__(self, options: Options, signature: Any) -> None:
+    def __init__(self, options: Options, signature: Any, caller: Caller | None = None) -> None:
         self.options = options
+        self.caller = caller or Caller()
         self.shared = Shared()
         self.cache = None
         if options.cache:
@@ -60,7 +62,7 @@ class Command:
             project.forget_modules(self._app_package)
 
     @cached_property
-    def git_state(self) -> dict[str, Any]:
+    def git_state(self) -> tuple[str | None, bool | None]:
         return git_state()
 
     def session(self, models: Mapping[str, ModelSettings], execution: ExecutionSettings) -> Session:

@@ -1,140 +1,128 @@
-"""The evaluators that see every row at once: the scopes `frame` and `dataset`."""
+"""Runs an evaluator that sees every sample at once: the scopes `frame` and `dataset`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from xxhash import xxh3_128
 
 from evalpipe.core.columns import TARGET_COLUMNS
-from evalpipe.core.errors import Stop
 from evalpipe.core.fields import fields_of
 from evalpipe.core.mapping import Arguments
-from evalpipe.core.score import RawScores, error_in, failure
-from evalpipe.core.table import BATCH_ROWS, Batch, Table, pick
+from evalpipe.core.score import RawScores, error_in, failure, listed
+from evalpipe.core.table import BATCH_ROWS, Batch, pick
 from evalpipe.core.values import dumps
 from evalpipe.data.frames import to_frame
+from evalpipe.engine.chunk import Chunk
 from evalpipe.engine.invoke import Results, Task, decode_outcome
-from evalpipe.engine.planning.planner import Plan
-from evalpipe.engine.scheduler import blame
-from evalpipe.engine.stage_run import StageRun, columns_of
-from evalpipe.results.record import Scored
+from evalpipe.engine.stage_run import RAW_SCORES, EvaluatorRun
 from evalpipe.results.summary import slices_of
 
-Perform = Callable[[Task], Results]
+_TOOK_PART = 1.0
 
 
-def score_whole(
-    stage_run: StageRun, plan: Plan, rows: Table, scored: Scored, perform: Perform
-) -> None:
-    """Fill `scored`. Samples with no output, or whose inputs can't be read, take no part."""
-    evaluator, binding = stage_run.stage.work, stage_run.stage.binding
-    shown = [name for name in plan.columns if name == "output" or name not in TARGET_COLUMNS]
-    read = plan.columns if binding.columns is None else binding.columns
-    names = {"trial", "target_error", *read, *(shown if evaluator.takes_frame else ())}
-    batches = rows.batches(names) if evaluator.in_batches else [{n: rows.column(n) for n in names}]
-    counts = []
-    for batch in batches:
-        arguments = binding.arguments(batch)
-        raw_scores: list[RawScores] = [1.0] * arguments.size
-        for sample, problem in arguments.problems.items():
-            raw_scores[sample] = [problem]
-        for sample, error in enumerate(batch["target_error"] if plan.has_target else ()):
-            raw_scores[sample] = [{"error": blame(error)}] if error else raw_scores[sample]
-        samples = [sample for sample, each in enumerate(raw_scores) if each == 1.0]
-        if samples and evaluator.combine:
-            counts.append((len(scored.samples), *_count(stage_run, arguments, samples, raw_scores)))
-        elif samples:
-            columns = {name: batch[name] for name in shown}
-            columns |= {name: batch[column] for name, column in plan.fields.items()}
-            columns |= columns_of(arguments, range(arguments.size))
-            _call(
-                stage_run,
-                pick(columns, samples),
-                samples,
-                raw_scores,
-                plan.group_by,
-                scored,
-                perform,
-            )
-        for start in range(0, len(raw_scores), BATCH_ROWS):
-            scored.samples.add({"raw_scores": raw_scores[start : start + BATCH_ROWS]})
-    for start, samples, counted in (each for each in counts if each[2] is not None):
-        if scored.statistics is None:
-            scored.statistics = np.zeros((len(rows), counted.shape[1]), counted.dtype)
-        scored.statistics[start + samples] = counted
-    stage_run.stats.done = stage_run.stats.total
+class DatasetLevel:
+    """One such evaluator's work. Samples that are blocked, or have no inputs, take no part.
+
+    `perform` makes one call of a user's function.
+    """
+
+    def __init__(self, run: EvaluatorRun, perform: Callable[[Task], Results]) -> None:
+        self.run = run
+        self.evaluator = run.evaluator
+        self.scored = run.scored
+        self.perform = perform
+        columns = run.plan.columns
+        self._frame_columns = [c for c in columns if c == "output" or c not in TARGET_COLUMNS]
+
+    @property
+    def columns(self) -> set[str]:
+        """Those of the samples that it needs."""
+        read = self.run.stage.binding.columns
+        names = {"trial", "target_error", *(self.run.plan.columns if read is None else read)}
+        return names.union(self._frame_columns) if self.evaluator.takes_frame else names
+
+    def score(self, chunks: Iterable[Chunk], total: int) -> None:
+        """Unless the evaluator works in batches, there must be one chunk with every sample."""
+        for chunk in chunks:
+            raw_scores: list[RawScores] = [_TOOK_PART] * chunk.size
+            indices: Sequence[int] = range(chunk.size)
+            if problems := self.run.blocked(chunk, indices):
+                indices = [index for index in indices if index not in problems]
+            arguments = self.run.stage.binding.arguments(self.run.inputs(chunk, indices))
+            problems |= {indices[place]: each for place, each in arguments.problems.items()}
+            for index, problem in problems.items():
+                raw_scores[index] = [problem]
+            if taking_part := [indices[place] for place in arguments.sound_places()]:
+                if self.evaluator.combine:
+                    changed = self._count(chunk, arguments, taking_part, total)
+                else:
+                    changed = self._call_with_frame(chunk, arguments, taking_part)
+                for index, each in changed.items():
+                    raw_scores[index] = each
+            for start in range(0, chunk.size, BATCH_ROWS):
+                self.scored.samples.add({RAW_SCORES: raw_scores[start : start + BATCH_ROWS]})
+        self.run.stats.done = self.run.stats.total
+
+    def _count(
+        self, chunk: Chunk, arguments: Arguments, indices: list[int], total: int
+    ) -> dict[int, RawScores]:
+        """Add a built-in's statistics of each sample. One whose statistics are all 0 is skipped."""
+        self.run.stats.computed += len(indices)
+        try:
+            counted = self.evaluator.invoke(arguments.columns(arguments.sound_places()))
+        except Exception as error:
+            return {index: [failure(error)] for index in indices}
+        if self.scored.statistics is None:
+            self.scored.statistics = np.zeros((total, counted.shape[1]), counted.dtype)
+        self.scored.statistics[chunk.start + np.array(indices)] = counted
+        empty = np.flatnonzero(~counted.any(axis=1))
+        return {indices[place]: [{"explanation": '"expected" is empty'}] for place in empty}
+
+    def _call_with_frame(
+        self, chunk: Chunk, arguments: Arguments, indices: list[int]
+    ) -> dict[int, RawScores]:
+        """Give a user's function the frame, and if it gives one value, each slice of it too."""
+        frame = chunk.part(indices, self._frame_columns)
+        frame |= {name: frame[column] for name, column in self.run.plan.fields.items()}
+        frame |= arguments.columns(arguments.sound_places())
+        results = self._results(frame)
+        if self.evaluator.scope == "frame":
+            return dict(zip(indices, results, strict=True))
+        if failed := [raw for raw in listed(results[0]) if "error" in raw]:
+            error = failed[0].copy()
+            error.pop("name", None)
+            error.pop("traceback", None)  # or every sample would hold it
+            return {index: [error] for index in indices}
+        self.scored.value = results[0]
+        for column in self.run.plan.group_by:
+            self.scored.slices[column] = {
+                value: self._results(pick(frame, places))[0]
+                for value, places in slices_of(frame[column]).items()
+            }
+        return {}
+
+    def _results(self, frame: Batch) -> list[RawScores]:
+        """The function's raw scores for a frame. Only the very same frame reuses them."""
+        count = len(frame["trial"]) if self.evaluator.scope == "frame" else 1
+        keys = _keys(frame, count) if self.run.cache else []
+        found: list[Any] = self.run.cache.get(keys) if self.run.cache else [None]
+        is_cached = all(found)
+        if not is_cached:
+            arguments = {fields_of(self.evaluator.fn)[0].name: to_frame(frame)}
+            results = self.perform(Task(arguments, 0, count, b"every row"))
+            found = [result.data for result in results]
+            if all(result.is_cacheable for result in results):
+                for key, data in zip(keys, found, strict=False):
+                    self.run.keep(key, data)
+        outcomes = list(map(decode_outcome, found))
+        for outcome in outcomes:
+            self.run.count(outcome, is_cached, is_error=error_in(outcome.value) is not None)
+        return [outcome.value for outcome in outcomes]
 
 
-def _count(
-    stage_run: StageRun, arguments: Arguments, samples: list[int], raw_scores: list[RawScores]
-) -> tuple[Any, Any]:
-    """The samples and a built-in's statistics for each. One with all 0 is skipped."""
-    stage_run.stats.computed += len(samples)
-    try:
-        counted = stage_run.job.fn(**columns_of(arguments, samples), **stage_run.job.params)
-    except Exception as error:
-        for sample in samples:
-            raw_scores[sample] = [failure(error)]
-        return None, None
-    for place in np.flatnonzero(~counted.any(axis=1)):
-        raw_scores[samples[place]] = [{"explanation": '"expected" is empty'}]
-    return np.array(samples), counted
-
-
-def _call(
-    stage_run: StageRun,
-    columns: Batch,
-    samples: list[int],
-    raw_scores: list[RawScores],
-    group_by: list[str],
-    scored: Scored,
-    perform: Perform,
-) -> None:
-    """Give a user's function the frame of these samples, and for one value each slice of it too."""
-    found = _ask(stage_run, columns, perform)
-    if stage_run.stage.work.scope == "frame":
-        for sample, each in zip(samples, found, strict=True):
-            raw_scores[sample] = each
-    elif error := error_in(found[0]):
-        for sample in samples:
-            raw_scores[sample] = [{"error": error}]
-    else:
-        scored.value = found[0]
-        scored.slices = {
-            column: _sliced(stage_run, columns, column, perform) for column in group_by
-        }
-
-
-def _sliced(
-    stage_run: StageRun, columns: Batch, column: str, perform: Perform
-) -> dict[str, RawScores]:
-    slices = slices_of(columns[column])
-    return {
-        value: _ask(stage_run, pick(columns, samples), perform)[0]
-        for value, samples in slices.items()
-    }
-
-
-def _ask(stage_run: StageRun, columns: Batch, perform: Perform) -> Sequence[RawScores]:
-    """A user's function's raw scores for this frame. Only the very same frame reuses them."""
-    job, shelf = stage_run.job, stage_run.shelf
-    count = len(columns["trial"]) if job.gives == "column" else 1
-    whole = xxh3_128(dumps(list(columns)))
-    for cells in columns.values():
-        whole.update(dumps(cells))
-    keys = [xxh3_128(whole.digest() + b"%d" % sample).digest() for sample in range(count)]
-    found: list[Any] = shelf.get(keys) if shelf is not None else [None]
-    if not (reused := all(found)):
-        task = Task({fields_of(job.fn)[0].name: to_frame(columns)}, 0, count, b"every row")
-        call = job.call(task)
-        stopped = None if job.goes_on_after_stop else job.session.stopped
-        results = job.results(Stop(stopped), task, call) if stopped else perform(task)
-        found = [data for data, _ in results]
-        if shelf is not None and all(is_sound for _, is_sound in results):
-            for key, data in zip(keys, found, strict=True):
-                stage_run.keep(key, data)
-    outcomes = list(map(decode_outcome, found))
-    for outcome in outcomes:
-        stage_run.count(outcome, reused)
-    return [outcome.value for outcome in outcomes]
+def _keys(frame: Batch, count: int) -> list[bytes]:
+    hashed = xxh3_128(dumps(list(frame)))
+    for cells in frame.values():
+        hashed.update(dumps(cells))
+    return [xxh3_128(hashed.digest() + b"%d" % place).digest() for place in range(count)]

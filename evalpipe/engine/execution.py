@@ -1,235 +1,206 @@
-"""One plan being carried out, from its first sample to its record."""
+"""Carries out one plan, from its first sample to its record."""
 
 import asyncio
 import time
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import partial
-from typing import Any
 
-from evalpipe.cache.history import History, LastRun
-from evalpipe.cache.project import relative
-from evalpipe.cache.reads import Reads
-from evalpipe.core.call import Freshness, Usage
 from evalpipe.core.score import listed, metric_name
 from evalpipe.core.secrets import scrubbed
-from evalpipe.core.values import digest
-from evalpipe.engine import notes as advice
+from evalpipe.core.table import Batch, Table, size_of
+from evalpipe.engine.chunk import Chunk
 from evalpipe.engine.command import Command
-from evalpipe.engine.dataset_level import score_whole
+from evalpipe.engine.dataset_level import DatasetLevel
 from evalpipe.engine.environment import variables
 from evalpipe.engine.executors.executor import TICK, Deliver, Executor
-from evalpipe.engine.executors.selection import Executors, job_of
+from evalpipe.engine.executors.selection import Executors
 from evalpipe.engine.invoke import Results, Task
-from evalpipe.engine.planning.planner import Plan, Stage
-from evalpipe.engine.scheduler import Chunk, Scheduler
-from evalpipe.engine.spot_check import SpotCheck
-from evalpipe.engine.stage_run import StageRun, StageStats
-from evalpipe.llm.ledger import UNATTRIBUTED
+from evalpipe.engine.plan import LOAD, Plan
+from evalpipe.engine.scheduler import Scheduler
+from evalpipe.engine.stage_run import RAW_SCORES, EvaluatorRun, StageRun, TargetRun
 from evalpipe.results.metric import Metric
-from evalpipe.results.record import Record, Scored
+from evalpipe.results.record import Record
 from evalpipe.results.scoring import metrics_of, with_lone_labels_flagged
-
-
-def stations_of(plan: Plan, command: Command) -> list[StageRun]:
-    """A station for each stage that calls a function."""
-    return [_station(stage, plan, command) for stage in plan.stages if stage.work]
-
-
-def _station(stage: Stage, plan: Plan, command: Command) -> StageRun:
-    shelf = reads = spot_check = None
-    if command.cache and stage.reuse and stage.reuse.is_cached:
-        if stage.work.runs_user_code:
-            reads, spot_check = command.reads_of(stage.name), SpotCheck()
-        fingerprint = stage.reuse.fingerprint
-        shelf = command.cache.stage(
-            label_of(stage, plan), fingerprint, reads or Reads(), stage.freshness
-        )
-        for model in stage.models:
-            command.cache.replies.keep_alive(model.client(plan.session).endpoint.group)
-    stats = StageStats(len(plan.samples), plan.session.ledger.accounts[stage.name])
-    return StageRun(stage, job_of(stage, plan, reads), shelf, stats, spot_check)
-
-
-def label_of(stage: Stage, plan: Plan) -> str:
-    return f"{plan.pipeline.name}: {stage.name}"
-
-
-def is_streamed(stage_run: StageRun) -> bool:
-    return getattr(stage_run.stage.work, "scope", "row") in ("row", "batch")
+from evalpipe.results.summary_types import RunFacts
 
 
 class Execution:
-    def __init__(self, plan: Plan, command: Command, executors: Executors) -> None:
-        options = command.options
-        self.plan, self.executors, self.options, self.command = plan, executors, options, command
-        with variables(plan.env):
-            self.stage_runs = stations_of(plan, command)
-        self.shelves = [
-            stage_run.shelf for stage_run in self.stage_runs if stage_run.shelf is not None
-        ]
-        streamed = list(filter(is_streamed, self.stage_runs))
-        self.scheduler = Scheduler(plan, streamed, self._hire, options.on_result and self._announce)
+    """A plan in progress. Without `executors` it is a dry run, which only looks in the cache.
+
+    Most plans take one pass of the scheduler. A dataset-level stage waits for the pass that
+    finishes its inputs, and the stages that read its scores get a further pass.
+    """
+
+    def __init__(self, plan: Plan, command: Command, executors: Executors | None) -> None:
+        self.plan = plan
+        self.command = command
+        self.executors = executors
+        self.rows = Table()
         self.seconds = 0.0
         self.cpu_seconds = 0.0
-        self.rows_a_turn: int | None = None
-        """Set if it takes turns with the other runs of its sweep."""
+        with variables(plan.pipeline.env):
+            self.target = TargetRun(plan.target, plan, command) if plan.target else None
+            self.evaluators = [EvaluatorRun(stage, plan, command) for stage in plan.evaluators]
+        self.stages: list[StageRun] = [self.target] if self.target else []
+        self.stages += self.evaluators
+        self._done = {LOAD}
+        self.first_pass = self._next_pass()
+        self._scheduler = Scheduler(
+            plan,
+            self.first_pass,
+            lambda most: _chunks(plan.samples.batches(most), {}),
+            self._make_executor if executors else None,
+            self.rows if executors else None,
+            self._announce if command.options.on_result else None,
+        )
 
     def advance(self, rows: int) -> None:
-        """Run and score the first `rows` rows."""
-        began, samples = time.perf_counter(), self.plan.samples
-        cpu_before = time.process_time()
-        with variables(self.plan.env), self.command.running(self.plan.session):
-            for shelf in self.shelves:
-                shelf.open()
-            try:
-                self.executors.caller.wait(
-                    self.scheduler.advance(min(rows * samples.trials, len(samples)))
-                )
-            finally:
-                self.scheduler.close()
-        self.seconds += time.perf_counter() - began
-        self.cpu_seconds += time.process_time() - cpu_before
+        """Take the first `rows` rows through the first pass."""
+        with self._running():
+            for run in self.stages:
+                if run.cache:
+                    run.cache.open()
+            samples = self.plan.samples
+            self._wait_for(self._scheduler, min(rows * samples.trials, len(samples)))
 
     def metrics(self) -> dict[str, Metric]:
         """The metrics of the rows so far."""
-        scored = [self._scored(stage_run) for stage_run in self.scheduler.scorers]
-        scored = [replace(each, samples=with_lone_labels_flagged(each)) for each in scored]
-        found = (pair for each in scored for pair in metrics_of(each, self.plan.samples.trials, []))
-        return {metric.name: metric for _, metric in found}
+        found: dict[str, Metric] = {}
+        for run in self.evaluators:
+            if run in self.first_pass:
+                scored = replace(run.scored, samples=with_lone_labels_flagged(run.scored))
+                found |= {m.name: m for _, m in metrics_of(scored, self.plan.samples.trials, [])}
+        return found
 
-    def finish(self) -> Record:
-        """Score what needs every row, and hand over."""
-        plan, pipeline, rows = self.plan, self.plan.pipeline, self.scheduler.rows
-        began, scored = time.perf_counter(), []
-        for stage_run in self.stage_runs[bool(plan.target) :]:
-            scored.append(self._scored(stage_run))
-            if not is_streamed(stage_run):
-                with variables(plan.env), self.command.running(plan.session):
-                    score_whole(
-                        stage_run, plan, rows, scored[-1], partial(self._perform, stage_run)
-                    )
-        self.seconds += time.perf_counter() - began
-        rows.columns.sort(key=plan.columns.index)
+    def finish(self) -> None:
+        """Run the stages that come after the first pass."""
+        with self._running():
+            while waiting := [run for run in self.evaluators if run.stage.name not in self._done]:
+                if stages := self._next_pass():
+                    self._run_later_pass(stages)
+                else:
+                    ready = (run for run in waiting if self._done.issuperset(run.stage.after))
+                    self._run_dataset_level(next(ready))
+        for run in self.stages:
+            if run.cache:
+                run.cache.close()
+
+    def record(self, facts: RunFacts) -> Record:
+        plan, pipeline = self.plan, self.plan.pipeline
+        self.rows.columns.sort(key=plan.columns.index)
         return Record(
             pipeline.name,
-            rows,
+            self.rows,
             plan.samples.trials,
             plan.samples.id_column,
             plan.fields,
-            scored,
+            [run.scored for run in self.evaluators],
             plan.has_target,
+            facts,
             plan.group_by,
             pipeline.gates,
             plan.baseline,
             pipeline.execution.max_error_rate,
             plan.session.stopped,
             pipeline.spec,
-            self._facts(),
         )
 
-    def _scored(self, stage_run: StageRun) -> Scored:
-        stage = stage_run.stage
-        judges = [model.settings(self.plan.session).name for model in stage.models]
-        return Scored(stage.work, stage.identity, judges, stage_run.samples)
+    def _next_pass(self) -> list[StageRun]:
+        """Take the stages that can work a sample at a time on what is done, and on each other."""
+        by_name = {run.stage.name: run for run in self.stages}
+        taken = []
+        for name, after in self.plan.edges.items():
+            is_open = name in by_name and name not in self._done
+            if (
+                is_open
+                and not by_name[name].stage.is_dataset_level
+                and self._done.issuperset(after)
+            ):
+                taken.append(by_name[name])
+                self._done.add(name)
+        return taken
 
-    def _facts(self) -> dict[str, Any]:
-        plan, ledger, cache = self.plan, self.plan.session.ledger, self.command.cache
-        stages, notes, spent, usage = {}, list(plan.notes), Usage(), Usage()
-        for stage_run in self.stage_runs:
-            stage = stage_run.stage
-            stages[stage.name] = stage_run.stats.facts()
-            usage.add(stage_run.stats.whole_usage())
-            if stage_run.shelf is not None:
-                stage_run.shelf.close()
-                if stage.fingerprint and stage.fingerprint.live:
-                    stages[stage.name]["live"] = stage.fingerprint.live
-            notes += advice.of_stage(stage_run, plan)
-            if cache and stage.fingerprint:
-                notes += self._remember(stage_run, cache.history)
-        requests = Counter({"sent": 0, "replayed": 0})
-        for name, account in ledger.accounts.items():
-            spent.add(account.spent)
-            if name in stages:
-                requests.update(stages[name]["requests"])
-            else:
-                requests.update(sent=account.sent, replayed=account.replayed)
-                usage.add(account.outside_rows)
-        notes += advice.of_unattributed(ledger.accounts[UNATTRIBUTED], plan.session)
-        if plan.target:
-            notes += advice.of_n_jobs(self.stage_runs[0], plan, self.seconds, self.cpu_seconds)
-        notes += ledger.notes
-        notes += [
-            f"skipped the damaged cache file {relative(p)}"
-            for p in sorted(cache.damaged if cache else ())
-        ]
-        return {
-            "overrides": self.plan.pipeline.overrides,
-            "stages": stages,
-            "requests": dict(requests),
-            "timings": {"evaluators": plan.timings, "rows_a_turn": self._fair_turn()},
-            "cost": usage.cost,
-            "spent": spent.cost,
-            "tokens": usage.tokens,
-            "seconds": round(self.seconds, 3),
-            "created": datetime.now(UTC).isoformat(timespec="microseconds"),
-            "dataset": self.plan.pipeline.dataset.source,
-            "notes": list(dict.fromkeys(notes)),
-        }
+    def _run_later_pass(self, stages: list[StageRun]) -> None:
+        upstream = self._upstream_of(stages)
+        scheduler = Scheduler(
+            self.plan, stages, lambda _: _chunks(self.rows.batches(), upstream), self._make_executor
+        )
+        self._wait_for(scheduler, len(self.rows))
 
-    def _fair_turn(self) -> int | None:
-        """The rows of a turn, if the target was measured afresh and in turns."""
-        is_afresh = self.plan.target is not None and self.stage_runs[0].stats.is_measured_afresh
-        return self.rows_a_turn if is_afresh else None
+    def _run_dataset_level(self, run: EvaluatorRun) -> None:
+        work = DatasetLevel(run, partial(self._perform, run))
+        batches: Iterable[Batch] = self.rows.batches(work.columns)
+        if not run.evaluator.in_batches:
+            batches = [{name: self.rows.column(name) for name in work.columns}]
+        work.score(_chunks(batches, self._upstream_of([run])), len(self.rows))
+        self._done.add(run.stage.name)
 
-    def _remember(self, stage_run: StageRun, history: History) -> list[str]:
-        """Record the stage for the next plan, and say if it paid again though nothing changed."""
-        stage, stats, fingerprint = stage_run.stage, stage_run.stats, stage_run.stage.fingerprint
-        assert fingerprint
-        label = label_of(stage, self.plan)
-        last = history.read(label)
-        # An evaluator's rows hold the target's outputs, which may rightly differ.
-        state = digest([fingerprint.key, str(stage_run.keys.checksum)])
-        is_settled = not (stats.errors or stats.fallbacks or self.plan.session.stopped)
-        typical = stats.typical() or last.typical
-        history.write(label, LastRun(fingerprint.outline(), typical, state if is_settled else None))
-        if stage.work.runs_user_code and last.settled == state and stage.freshness is Freshness.ANY:
-            return advice.of_varying_requests(stage_run)
-        return []
+    def _upstream_of(self, stages: Sequence[StageRun]) -> Batch:
+        """The raw scores that these stages read of evaluators that have finished."""
+        names = {name for run in stages for name in run.stage.upstream_metrics.values()}
+        finished = (run for run in self.evaluators if run.stage.name in names and run not in stages)
+        return {run.stage.name: run.scored.samples.column(RAW_SCORES) for run in finished}
 
-    def _perform(self, stage_run: StageRun, task: Task) -> Results:
-        """One call of a function of the whole dataset."""
-        execution, job = self.plan.pipeline.execution, stage_run.job
-        if not job.runs_user_code or (execution.backend == "threading" and not execution.timeout):
-            return job.run(task, job.call(task))
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        began, cpu_before = time.perf_counter(), time.process_time()
+        with variables(self.plan.pipeline.env), self.command.running(self.plan.session):
+            yield
+        self.seconds += time.perf_counter() - began
+        self.cpu_seconds += time.process_time() - cpu_before
+
+    def _wait_for(self, scheduler: Scheduler, samples: int) -> None:
+        try:
+            self.command.caller.wait(scheduler.advance(samples))
+        finally:
+            scheduler.close()
+
+    def _make_executor(self, run: StageRun, deliver: Deliver) -> Executor:
+        assert self.executors
+        return self.executors.make(run.stage, self.plan, run.job, deliver)
+
+    def _perform(self, run: StageRun, task: Task) -> Results:
+        """Call a dataset-level function: on this thread, unless a timeout or backend is set."""
+        execution = self.plan.pipeline.execution
+        is_plain = execution.backend == "threading" and not execution.timeout
+        if is_plain or not run.stage.work.runs_user_code:
+            return run.job.refusal(task) or run.job.run(task, run.job.call(task))
         done: Future[Results] = Future()
 
         async def watch() -> None:
-            executor = self._hire(stage_run, lambda _, results: done.set_result(results))
+            executor = self._make_executor(run, lambda _, results: done.set_result(results))
             executor.submit([task])
             try:
-                while not (await asyncio.wait([asyncio.wrap_future(done)], timeout=TICK))[0]:
+                while not done.done():
+                    await asyncio.wait([asyncio.wrap_future(done)], timeout=TICK)
                     executor.expire()
             finally:
                 executor.close()
 
-        self.executors.caller.wait(watch())
+        self.command.caller.wait(watch())
         return done.result()
 
-    def _hire(self, stage_run: StageRun, deliver: Deliver) -> Executor:
-        return self.executors.executor(stage_run.stage, self.plan, stage_run.job, deliver)
-
     def _announce(self, chunk: Chunk, indices: Sequence[int]) -> None:
-        """Give `on_result` each finished sample, in the shape of a sample of `to_pandas()`."""
-        assert self.options.on_result
+        """Give `on_result` each finished sample, in the shape of a row of `to_pandas()`."""
+        on_result: Callable[..., object] | None = self.command.options.on_result
+        assert on_result
         for index in indices:
             sample = {name: cells[index] for name, cells in chunk.batch.items() if name != "trace"}
             for evaluator, results in chunk.results.items():
-                for raw in listed(results["raw_scores"][index]):
-                    name = metric_name(evaluator, raw)
+                for raw in listed(results[RAW_SCORES][index]):
                     for key in ("score", "label", "explanation", "error"):
-                        sample[f"{name}_{key}"] = raw.get(key)
-            self.executors.caller.post(partial(self.options.on_result, scrubbed(sample)))
+                        sample[f"{metric_name(evaluator, raw)}_{key}"] = raw.get(key)
+            self.command.caller.post(partial(on_result, scrubbed(sample)))
+
+
+def _chunks(batches: Iterable[Batch], upstream: Batch) -> Iterator[Chunk]:
+    """Each batch as a chunk, with its part of the raw scores of evaluators that have finished."""
+    start = 0
+    for batch in batches:
+        end = start + size_of(batch)
+        results = {name: {RAW_SCORES: column[start:end]} for name, column in upstream.items()}
+        yield Chunk(start, end - start, batch, results)
+        start = end

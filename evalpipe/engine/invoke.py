@@ -4,22 +4,27 @@ import asyncio
 import inspect
 import threading
 import time
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Generic, NamedTuple, Self
 
 import msgspec
 
 from evalpipe.cache.reads import Reads
 from evalpipe.core.call import CALL, Call, Freshness, Usage
-from evalpipe.core.columns import TARGET_COLUMNS
 from evalpipe.core.errors import RowError, Stop
+from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.loop import USER, running_loop
 from evalpipe.core.paths import NoMatch
-from evalpipe.core.score import RawScores, error_in, failure, to_raw_scores
+from evalpipe.core.score import error_in, failure
 from evalpipe.core.secrets import holds_secret, scrub_json
+from evalpipe.core.target import Target
 from evalpipe.core.values import dumps
-from evalpipe.llm.exchange import UNSEEN_CLIENT, Status, end_call, has_unanswered
+from evalpipe.engine.chunk import Slot
+from evalpipe.engine.plan import Stage, Work
+from evalpipe.llm.exchange import UNSEEN_CLIENT, end_call, has_unanswered
+from evalpipe.llm.ledger import Status
 from evalpipe.llm.session import Session
 from evalpipe.traces import conventions, recording
 
@@ -47,17 +52,15 @@ class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
     provider_seconds: float = 0.0
     """How long the call waited for requests that were sent."""
 
-    def columns(self, is_target: bool) -> tuple[tuple[str, Any], ...]:
-        """What it adds to its sample, in rows.parquet or beside the raw scores."""
-        usage = self.usage
-        tokens = usage.tokens if usage and usage.has_all_tokens else None
-        cost = usage.cost if usage else None
-        if not is_target:
-            return ("duration", self.seconds), ("tokens", tokens), ("cost", cost)
-        cells = (self.value, self.error, self.traceback, self.reasoning, self.started, self.seconds)
-        return tuple(
-            zip(TARGET_COLUMNS, (*cells, tokens, cost, self.trace_id, self.trace), strict=True)
-        )
+    was_stopped: bool = False
+
+    @property
+    def tokens(self) -> int | None:
+        return self.usage.tokens if self.usage and self.usage.has_all_tokens else None
+
+    @property
+    def cost(self) -> float | None:
+        return self.usage.cost if self.usage else None
 
 
 decode_outcome = msgspec.json.Decoder(Outcome).decode
@@ -71,64 +74,74 @@ def storable(data: bytes) -> bytes | None:
 
 
 class Task(NamedTuple):
-    """One call. It serves `count` samples, which is more than one for a columnar function."""
+    """One call to make. It serves `samples` samples, which is several for a columnar function."""
 
     arguments: dict[str, Any]
     trial: int
-    count: int  # type: ignore[assignment]
+    samples: int
     row: bytes
     """The key of its sample, or of the first of them."""
-    ticket: Any = None
+    slots: Sequence[Slot] = ()
+    """Where the results go. This stays in the main process."""
     is_spot_check: bool = False
 
+    @classmethod
+    def of(cls, arguments: dict[str, Any], slots: Sequence[Slot]) -> "Task":
+        chunk, place, key = slots[0]
+        return cls(arguments, chunk.batch["trial"][place], len(slots), key, slots)
 
-Results = list[tuple[bytes, bool]]
-"""For each sample of a task: its Outcome as JSON, and whether that is fit to cache."""
+
+class Result(NamedTuple):
+    """One sample's Outcome as JSON, which is the same whether it was just made or cached."""
+
+    data: bytes
+    is_cacheable: bool
+
+
+Results = list[Result]
 
 _threads = threading.local()
 
 
 @dataclass
-class Job:
-    """`gives` says what the function returns: an output, scores, or a column of scores."""
+class Job(ABC, Generic[Work]):
+    """All that it takes to make a stage's calls, on any thread or in a worker process."""
 
     stage: str
-    fn: Callable[..., Any]
-    params: Mapping[str, Any]
-    positional: tuple[str, ...]
-    gives: Literal["output", "raw_scores", "column"]
+    work: Work
     session: Session
-    runs_user_code: bool
     reads: Reads | None
     """Where the files that it opens are noted, if its results are cached."""
     freshness: Freshness
-    code: str
-    _reply_keys: set[bytes] = field(default_factory=set, init=False)
+    fingerprint: str
 
-    @property
-    def goes_on_after_stop(self) -> bool:
-        """Whether its rows are still worth starting, for the replies that are stored."""
-        return self.session.only_replays and self.session.replies is not None
+    @classmethod
+    def of(cls, stage: Stage[Work], session: Session, reads: Reads | None) -> Self:
+        fingerprint = stage.reuse.fingerprint.key if stage.reuse else ""
+        return cls(stage.name, stage.work, session, reads, stage.freshness, fingerprint)
 
     def call(self, task: Task) -> Call:
         call = Call(self.session, self.stage, task.trial, task.row, self.reads, self.freshness)
-        call.code = self.code
+        call.code = self.fingerprint
         call.is_spot_check = task.is_spot_check
-        if self.gives == "output":
-            call.trace_id = recording.new_trace_id()
-        elif self.gives == "column":
-            # Which rows share a batch changes with the dataset, so samples belong to the stage.
-            call.row = b"any row"
-            if not task.is_spot_check:
-                call.reply_keys = self._reply_keys
         return call
+
+    def refusal(self, task: Task) -> Results | None:
+        """The results of a task that is not to start, since the run has stopped.
+
+        A run that only replays goes on, for the replies that are stored.
+        """
+        session = self.session
+        if not session.stopped or (session.only_replays and session.replies):
+            return None
+        return self.results(Stop(session.stopped), task, self.call(task))
 
     def run(self, task: Task, call: Call) -> Results:
         began = self._begin()
         token = CALL.set(call)
         try:
             with recording.root_span(call, task.arguments) as root:
-                returned = self._invoke(task)
+                returned = self.work.invoke(task.arguments)
                 if inspect.isawaitable(returned):
                     returned = _wait(returned)
                 values = self._read(returned, task, root)
@@ -148,7 +161,7 @@ class Job:
         token = CALL.set(call)
         try:
             with recording.root_span(call, task.arguments) as root:
-                values = self._read(await self._invoke(task), task, root)
+                values = self._read(await self.work.invoke(task.arguments), task, root)
         except BaseException as error:
             worker = asyncio.current_task()
             if worker and worker.cancelling():
@@ -165,9 +178,7 @@ class Job:
         """Outcomes of a value for each sample, or of the exception that came instead."""
         call.is_stopped = call.is_stopped or isinstance(values, Stop)
         try:
-            if self.gives == "output":
-                return [self._output(values, call, seconds)]
-            return self._raw_scores(values, task, call, seconds)
+            return self._results(values, task, call, seconds)
         except Exception as error:  # every task must be answered, or the run would wait for ever
             call.spans = []
             return self.results(RowError(f"its result can't be stored: {error}"), task, call)
@@ -177,7 +188,9 @@ class Job:
 
     def _end(self, values: Any, task: Task, call: Call, began: tuple[float, int]) -> Results:
         seconds = time.perf_counter() - began[0]
-        meanwhile = self.session.failures_outside_rows[began[1] :] if self.runs_user_code else []
+        meanwhile = (
+            self.session.failures_outside_rows[began[1] :] if self.work.runs_user_code else []
+        )
         call.is_stopped = call.is_stopped or Status.REFUSED in meanwhile
         if call.exchanges:
             end_call(call, self._is_error(values))
@@ -187,18 +200,19 @@ class Job:
         if call.spans or call.unseen_requests:
             self._pay_for_unseen(call)
         results = self.results(values, task, call, seconds)
-        return [(data, False) for data, _ in results] if meanwhile else results
+        return [Result(data, False) for data, _ in results] if meanwhile else results
+
+    @abstractmethod
+    def _results(self, values: Any, task: Task, call: Call, seconds: float | None) -> Results: ...
 
     def _is_error(self, values: Any) -> bool:
-        if isinstance(values, BaseException):
-            return True
-        return self.gives != "output" and any(map(error_in, values))
+        return isinstance(values, BaseException)
 
     def _outcome(self, call: Call, seconds: float | None, count: int) -> tuple[Outcome, bool]:
         """What the samples of a call have in common, and whether that lets them be cached."""
         if seconds is not None:
             seconds = round((max(seconds - call.waited, 0) + call.replayed_seconds) / count, 6)
-        outcome = Outcome(None, seconds, call.usage)
+        outcome = Outcome(None, seconds, call.usage, was_stopped=call.is_stopped)
         if not call.exchanges:
             outcome.had_failed_request = call.is_stopped
             return outcome, True
@@ -210,62 +224,16 @@ class Job:
         outcome.is_fallback = outcome.had_failed_request and has_unanswered(call)
         outcome.provider_seconds = round(call.flight_clock, 6)
         reads_remotely = any(exchange.request.reads_remotely for exchange in call.exchanges)
-        is_sound = not outcome.had_failed_request and (self.runs_user_code or not reads_remotely)
-        return outcome, is_sound
-
-    def _raw_scores(self, values: Any, task: Task, call: Call, seconds: float | None) -> Results:
-        if isinstance(values, BaseException):
-            values = [[failure(values)]] * task.count
-        outcome, is_sound = self._outcome(call, seconds, task.count)
-        results = []
-        for raw_scores, usage in zip(values, _split(call.usage, task.count), strict=True):
-            outcome.value, outcome.usage = raw_scores, usage
-            is_scored = type(raw_scores) is float or error_in(raw_scores) is None
-            results.append((dumps(outcome), is_sound and is_scored))
-            outcome.requests = 0  # a batch's requests count with its first sample
-        return results
-
-    def _invoke(self, task: Task) -> Any:
-        arguments = {**self.params, **task.arguments} if self.params else task.arguments
-        if not self.positional:
-            return self.fn(**arguments)
-        named = dict(arguments)
-        return self.fn(*[named.pop(name) for name in self.positional if name in named], **named)
+        is_cacheable = not outcome.had_failed_request and (
+            self.work.runs_user_code or not reads_remotely
+        )
+        return outcome, is_cacheable
 
     def _read(self, returned: Any, task: Task, root: Any) -> Any:
-        if self.gives == "output":
-            if inspect.isasyncgen(returned):
-                raise RowError("the function streams its answer. Return it whole.")
-            if inspect.isgenerator(returned):  # a stream of text is that text
-                parts: list[Any] = list(returned)
-                returned = "".join(parts) if all(isinstance(p, str) for p in parts) else parts
-            values = [returned]
-        else:
-            values = (
-                column_scores(returned, task.count)
-                if self.gives == "column"
-                else [to_raw_scores(returned)]
-            )
+        values = self.work.read(returned, task.samples)
         if root and recording.is_exporting():
             root.set_output(values[0])
         return values
-
-    def _output(self, values: Any, call: Call, seconds: float | None) -> tuple[bytes, bool]:
-        outcome, is_sound = self._outcome(call, seconds, 1)
-        outcome.reasoning = call.reasoning
-        if call.spans:
-            recorded = sorted(call.spans, key=lambda span: span["start"])
-            outcome.trace = {"spans": recorded, "documents": conventions.retrieved(recorded)}
-        if seconds is not None:
-            outcome.started = round(time.time() - seconds, 6)
-            outcome.trace_id = call.linked_trace or call.trace_id
-        if not isinstance(values, BaseException):
-            outcome.value = values[0]
-            return dumps(outcome), is_sound
-        raw = failure(values)
-        outcome.error, outcome.traceback = raw["error"], raw.get("traceback")
-        outcome.misfit = isinstance(values, NoMatch)
-        return dumps(outcome), False
 
     def _pay_for_unseen(self, call: Call) -> None:
         """Count the tokens that the app's spans report of requests that evalpipe did not handle."""
@@ -282,6 +250,65 @@ class Job:
             self.session.pay_for_unseen(call, Usage.unknown(), UNSEEN_CLIENT)
 
 
+class TargetJob(Job[Target]):
+    """The job of a target, each of whose calls gives an output and a trace."""
+
+    def call(self, task: Task) -> Call:
+        call = super().call(task)
+        call.trace_id = recording.new_trace_id()
+        return call
+
+    def _results(self, values: Any, task: Task, call: Call, seconds: float | None) -> Results:
+        outcome, is_cacheable = self._outcome(call, seconds, 1)
+        outcome.reasoning = call.reasoning
+        if call.spans:
+            recorded = sorted(call.spans, key=lambda span: span["start"])
+            outcome.trace = {"spans": recorded, "documents": conventions.retrieved(recorded)}
+        if seconds is not None:
+            outcome.started = round(time.time() - seconds, 6)
+            outcome.trace_id = call.linked_trace or call.trace_id
+        if not isinstance(values, BaseException):
+            outcome.value = values[0]
+            return [Result(dumps(outcome), is_cacheable)]
+        raw = failure(values)
+        outcome.error = raw["error"]
+        outcome.traceback = raw.get("traceback")
+        outcome.misfit = isinstance(values, NoMatch)
+        return [Result(dumps(outcome), False)]
+
+
+@dataclass
+class EvaluatorJob(Job[Evaluator]):
+    """The job of an evaluator, each of whose calls gives raw scores for one sample or several."""
+
+    _reply_keys: set[bytes] = field(default_factory=set, init=False)
+
+    def call(self, task: Task) -> Call:
+        call = super().call(task)
+        if self.work.scope == "batch":
+            # Which rows share a batch changes with the dataset, so replies belong to the stage.
+            call.row = b"any row"
+            if not task.is_spot_check:
+                call.reply_keys = self._reply_keys
+        return call
+
+    def _is_error(self, values: Any) -> bool:
+        return super()._is_error(values) or any(map(error_in, values))
+
+    def _results(self, values: Any, task: Task, call: Call, seconds: float | None) -> Results:
+        if isinstance(values, BaseException):
+            values = [[failure(values)]] * task.samples
+        outcome, is_cacheable = self._outcome(call, seconds, task.samples)
+        results = []
+        for raw_scores, usage in zip(values, _split(call.usage, task.samples), strict=True):
+            outcome.value = raw_scores
+            outcome.usage = usage
+            is_scored = type(raw_scores) is float or error_in(raw_scores) is None
+            results.append(Result(dumps(outcome), is_cacheable and is_scored))
+            outcome.requests = 0  # a batch's requests count with its first sample
+        return results
+
+
 def _starts_over(call: Call) -> bool:
     """If the provider no longer knows the id in a replayed reply, reset the call to go again."""
     if not call.exchanges or not any(exchange.names_expired_id for exchange in call.exchanges):
@@ -293,26 +320,6 @@ def _starts_over(call: Call) -> bool:
     call.exchanges, call.spans, call.usage = [], [], None
     call.waited = call.replayed_seconds = 0.0
     return True
-
-
-def column_scores(returned: Any, count: int) -> list[RawScores]:
-    """Each sample's scores, from a list, an array, a Series, or columns of several scores."""
-    if hasattr(returned, "iloc"):
-        labels = returned.index.get_level_values(-1)
-        if labels.inferred_type == "integer" and sorted(labels) == list(range(count)):
-            returned = returned.iloc[labels.argsort()]  # the frame's own rows, in another order
-    if hasattr(returned, "columns"):
-        returned = returned.to_dict("records")
-    elif isinstance(returned, Mapping):
-        rows = zip(*returned.values(), strict=True)
-        returned = [dict(zip(returned, row, strict=True)) for row in rows]
-    elif hasattr(returned, "tolist"):
-        returned = returned.tolist()
-    if isinstance(returned, str) or not hasattr(returned, "__iter__"):
-        raise RowError("returned one value, where its scope asks for a score for each row")
-    if len(raw_scores := list(map(to_raw_scores, returned))) != count:
-        raise RowError(f"returned {len(raw_scores)} scores for {count} rows")
-    return raw_scores
 
 
 def _split(usage: Usage | None, count: int) -> list[Usage | None]:

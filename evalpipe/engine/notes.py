@@ -3,48 +3,46 @@
 import math
 
 from evalpipe.engine.executors.selection import N_JOBS
-from evalpipe.engine.planning.planner import Plan
 from evalpipe.engine.stage_run import StageRun
 from evalpipe.llm.endpoint import live_note
-from evalpipe.llm.exchange import Status
-from evalpipe.llm.ledger import Account
+from evalpipe.llm.ledger import Account, Status
 from evalpipe.llm.session import Session
 from evalpipe.report import wording
 
 _MORE_JOBS = 4
 
 
-def of_stage(stage_run: StageRun, plan: Plan) -> list[str]:
-    name, stats = stage_run.stage.name, stage_run.stats
-    notes = of_live_stage(stage_run, plan)
+def of_stage(run: StageRun) -> list[str]:
+    name, stats = run.stage.name, run.stats
+    notes = of_live_stage(run)
     if stats.fallbacks:
         notes.append(
             f"{name} caught a failed model request and returned a fallback in "
             f"{wording.plural(stats.fallbacks, 'row')}, which count in the scores. "
             "Run again to retry them."
         )
-    if stage_run.spot_check and stage_run.spot_check.checked:
-        notes += filter(None, [stage_run.spot_check.note(name, stats.reused)])
-    elif stage_run.spot_check and stats.reused:
+    if run.spot_check and run.spot_check.checked:
+        notes += filter(None, [run.spot_check.note(name, stats.reused)])
+    elif run.spot_check and stats.reused:
         notes.append(f"{name} was reused on your word, its `version`.")
     return notes
 
 
-def of_live_stage(stage_run: StageRun, plan: Plan) -> list[str]:
-    stage = stage_run.stage
-    if stage_run.shelf is None or not stage.fingerprint or not stage.fingerprint.live:
+def of_live_stage(run: StageRun) -> list[str]:
+    stage = run.stage
+    if not (run.cache and stage.reuse and (live := stage.reuse.fingerprint.live)):
         return []
     if stage.models:
-        return [live_note(stage.models[0].settings(plan.session))]
-    return [f"{stage.name} is called afresh each time, because {stage.fingerprint.live}."]
+        return [live_note(stage.models[0].settings(run.plan.session))]
+    return [f"{stage.name} is called afresh each time, because {live}."]
 
 
-def of_varying_requests(stage_run: StageRun) -> list[str]:
+def of_varying_requests(run: StageRun) -> list[str]:
     """For a function whose code, settings and rows are those of its last run."""
-    if (count := stage_run.stats.account.sent_again) < max(1, stage_run.stats.computed / 2):
+    if (count := run.stats.account.sent_again) < max(1, run.stats.computed / 2):
         return []
     return [
-        f"{stage_run.stage.name} sent {wording.plural(count, 'request')} that differ from the last "
+        f"{run.stage.name} sent {wording.plural(count, 'request')} that differ from the last "
         "run's, though its code, settings and rows are the same. Unless you changed a file or an "
         "index, something in them varies from run to run, such as a timestamp, a random id, the "
         "order of a set, or a reply that rows share, and they will be paid for every time."
@@ -64,9 +62,11 @@ def of_unattributed(account: Account, session: Session) -> list[str]:
     return notes
 
 
-def of_n_jobs(target: StageRun, plan: Plan, seconds: float, cpu_seconds: float) -> list[str]:
+def of_n_jobs(run: StageRun, seconds: float, cpu_seconds: float) -> list[str]:
     """How much quicker the run would be with more calls at once, if the provider held it up."""
-    stats, work, execution = target.stats, target.stage.work, plan.pipeline.execution
+    plan, stats = run.plan, run.stats
+    assert plan.target
+    work, execution = plan.target.work, plan.pipeline.execution
     if not work.runs_user_code or work.rpm or execution.backend != "threading":
         return []
     limiters = plan.session.shared.limiters.values()

@@ -59,6 +59,10 @@ class Pipeline:
     files: Mapping[str, Sequence[Path]] = field(default_factory=dict)
     """The prompt files that each stage was given, so that a plan can name one that changed."""
 
+    @property
+    def env(self) -> Mapping[str, str | None]:
+        return self.target.env if self.target else {}
+
 
 @dataclass(frozen=True)
 class Options:

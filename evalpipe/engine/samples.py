@@ -38,6 +38,10 @@ class Samples:
         return len(self.numbers) * self.trials
 
     @property
+    def rows(self) -> int:
+        return len(self.numbers)
+
+    @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(["row_id", "trial", *self.table.columns]))
 

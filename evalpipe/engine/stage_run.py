@@ -1,194 +1,238 @@
-"""One stage while it runs: its cache, its executor and its counts."""
+"""One stage while it runs: what the scheduler asks of the target and the evaluators alike."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from evalpipe.cache.keys import Keys
+from evalpipe.cache.reads import Reads
 from evalpipe.cache.results import StageCache
-from evalpipe.core.call import Usage
-from evalpipe.core.mapping import ABSENT, Arguments
-from evalpipe.core.score import NOT_RUN, RawScores, error_in, failure, to_raw_scores
-from evalpipe.core.table import Table, pick
-from evalpipe.engine.executors.executor import Executor
-from evalpipe.engine.invoke import Job, Outcome, Task, column_scores, decode_outcome, storable
-from evalpipe.engine.planning.planner import Stage
+from evalpipe.core.columns import TARGET_COLUMNS
+from evalpipe.core.evaluator import Evaluator
+from evalpipe.core.mapping import Arguments
+from evalpipe.core.score import (
+    RawScore,
+    RawScores,
+    error_in,
+    of_failed_target,
+    of_failed_upstream,
+    score_for,
+)
+from evalpipe.core.table import Batch, Table, pick
+from evalpipe.core.target import Target
+from evalpipe.engine.chunk import Chunk, Slot
+from evalpipe.engine.command import Command
+from evalpipe.engine.invoke import EvaluatorJob, Job, Outcome, TargetJob, Task, storable
+from evalpipe.engine.plan import SCORES, AnyStage, Plan, Stage
+from evalpipe.engine.planning.edges import PARTS
 from evalpipe.engine.spot_check import SpotCheck
-from evalpipe.llm.ledger import Account
+from evalpipe.engine.stats import StageStats
+from evalpipe.results.record import Scored
+
+RAW_SCORES = "raw_scores"
 
 _BATCH = 64
-"""Samples in one call of a columnar function that is not cheap."""
+"""Samples in one call of a batch function that is not cheap."""
 
 
-@dataclass
-class StageStats:
-    """`account` has what this command used, and `usage` what the rows did, reused or not."""
+class StageRun(ABC):
+    """A stage in progress: its job, its cache and its counts, and where its results go."""
 
-    total: int
-    account: Account
-    done: int = 0
-    computed: int = 0
-    reused: int = 0
-    errors: int = 0
-    lacking: int = 0
-    """In a forecast, the results that the cache does not have."""
-    seconds: float = 0.0
-    provider_seconds: float = 0.0
-    fallbacks: int = 0
-    is_measured_afresh: bool = True
-    reused_requests: int = 0
-    """Those behind the results that were reused whole."""
-    usage: Usage = field(default_factory=Usage)
+    job: Job[Any]
 
-    def count(self, outcome: Outcome, reused: bool, is_target: bool) -> None:
-        self.done += 1
-        error = outcome.error
-        if not is_target and type(outcome.value) is list:
-            error = error_in(outcome.value)
-        if error and error.startswith(NOT_RUN) and not outcome.usage:
-            return
-        self.reused += reused
-        self.computed += not reused
-        self.errors += error is not None
-        if reused or outcome.any_replayed:
-            self.is_measured_afresh = False
-        self.fallbacks += outcome.is_fallback and error is None
-        self.seconds += outcome.seconds or 0.0
-        if outcome.usage:
-            self.usage.add(outcome.usage)
-        if not reused:
-            self.provider_seconds += outcome.provider_seconds
+    def __init__(self, stage: AnyStage, plan: Plan, command: Command) -> None:
+        self.stage = stage
+        self.plan = plan
+        self.label = f"{plan.pipeline.name}: {stage.name}"
+        self.stats = StageStats(len(plan.samples), plan.session.ledger.accounts[stage.name])
+        self.keys = Keys()
+        self.cache: StageCache | None = None
+        self.reads: Reads | None = None
+        self.spot_check: SpotCheck | None = None
+        if command.cache and stage.reuse and stage.reuse.is_cached:
+            if stage.work.runs_user_code:
+                self.reads = command.reads_of(stage.name)
+                self.spot_check = SpotCheck()
+            self.cache = command.cache.stage(
+                self.label, stage.reuse.fingerprint, self.reads or Reads(), stage.freshness
+            )
+            for model in stage.models:
+                command.cache.replies.keep_alive(model.client(plan.session).endpoint.group)
 
-    def typical(self) -> Usage | None:
-        """What one result used on average."""
-        usage, count = self.usage, self.computed + self.reused
-        if not count:
-            return None
-        cost = usage.cost and usage.cost / count
-        return Usage(usage.input_tokens // count, usage.output_tokens // count, cost)
+    def prepare(self, chunk: Chunk) -> None:  # noqa: B027
+        """Make room in a new chunk for this stage's results."""
 
-    def facts(self) -> dict[str, Any]:
-        results = self.computed + self.reused
-        usage, account = self.whole_usage(), self.account
-        return {
-            "computed": self.computed,
-            "reused": self.reused,
-            "errors": self.errors,
-            "fallbacks": self.fallbacks,
-            "requests": {"sent": account.sent, "replayed": account.replayed + self.reused_requests},
-            "input_tokens": usage.input_tokens,
-            "output_tokens": usage.output_tokens,
-            "tokens": usage.tokens,
-            "cost": usage.cost,
-            "spent": account.spent.cost,
-            "latency": self.seconds / results if self.seconds else None,
-        }
+    def blocked(self, chunk: Chunk, indices: Sequence[int]) -> dict[int, RawScore]:
+        """Of these samples, those that get no call because of a stage before this one."""
+        return {}
 
-    def whole_usage(self) -> Usage:
-        """That of the rows, and of the stage's requests that belong to no row."""
-        usage = Usage()
-        usage.add(self.usage)
-        usage.add(self.account.outside_rows)
-        return usage
+    def inputs(self, chunk: Chunk, indices: Sequence[int]) -> Batch:
+        """The columns that its inputs are read from, for these samples."""
+        names = self.stage.binding.columns
+        return chunk.part(indices, self.plan.columns if names is None else ["trial", *names])
 
+    def identifying(self, chunk: Chunk, indices: Sequence[int], arguments: Arguments) -> Batch:
+        """The values that tell one of these samples from another."""
+        return arguments.raw
 
-@dataclass
-class StageRun:
-    stage: Stage
-    job: Job
-    shelf: StageCache | None
-    stats: StageStats
-    spot_check: SpotCheck | None = None
-    keys: Keys = field(default_factory=Keys)
-    executor: Executor | None = None
-    samples: Table = field(default_factory=Table)
-    """An evaluator's raw scores and measures for each sample."""
+    @abstractmethod
+    def compute_inline(self, chunk: Chunk, indices: Sequence[int], arguments: Arguments) -> None:
+        """Work out a cheap stage's results here and now, for the samples with no problem."""
 
-    def look_up(
-        self, arguments: Arguments, places: Sequence[int], trials: list[int]
-    ) -> tuple[list[tuple[int, bytes, Outcome]], list[tuple[int, bytes]]]:
-        """The samples at these places, each with its key: those that are cached, and the others."""
-        values = arguments.raw
-        if len(places) < arguments.size:
-            values, trials = pick(values, places), [trials[place] for place in places]
-        keys = self.keys.of(values, trials)
-        if self.shelf is None:
-            return [], list(zip(places, keys, strict=True))
-        found = list(zip(places, keys, self.shelf.get(keys), strict=True))
-        hits = [(place, key, decode_outcome(data)) for place, key, data in found if data]
-        return hits, [(place, key) for place, key, data in found if not data]
+    @abstractmethod
+    def store(self, chunk: Chunk, index: int, outcome: Outcome) -> bool:
+        """Put a call's result in its place, and say whether it is an error."""
 
-    def count(self, outcome: Outcome, is_cached: bool) -> None:
+    @abstractmethod
+    def store_problem(self, chunk: Chunk, index: int, problem: RawScore) -> None:
+        """Put in its place the skip or the error of a sample that got no call."""
+
+    def collect(self, chunk: Chunk) -> None:  # noqa: B027
+        """Take what is this stage's from a finished chunk."""
+
+    def slots(self, chunk: Chunk, indices: Sequence[int], arguments: Arguments) -> dict[int, Slot]:
+        """A slot for each sample that has no problem, by its place in `arguments`."""
+        places = arguments.sound_places()
+        values = self.identifying(chunk, indices, arguments)
+        if arguments.problems:
+            values = pick(values, places)
+        keys = self.keys.of(values, [chunk.batch["trial"][indices[place]] for place in places])
+        return {p: Slot(chunk, indices[p], key) for p, key in zip(places, keys, strict=True)}
+
+    def tasks(self, arguments: Arguments, slots: dict[int, Slot]) -> list[Task]:
+        """The calls for these samples. A user's function gets copies, since it may change them."""
+        places = list(slots)
+        if self.stage.work.scope == "batch":
+            groups = (places[start : start + _BATCH] for start in range(0, len(places), _BATCH))
+            return [
+                Task.of(_copied(arguments.columns(group)), [slots[place] for place in group])
+                for group in groups
+            ]
+        rows = arguments.rows(places)
+        if self.stage.work.runs_user_code and arguments.has_containers():
+            rows = _copied(rows)
+        return [Task.of(row, [slot]) for row, slot in zip(rows, slots.values(), strict=True)]
+
+    def count(self, outcome: Outcome, is_cached: bool, is_error: bool) -> None:
         """A prompt's or a judge's result is also reused if all its requests were replayed."""
-        is_reused = is_cached or (outcome.all_replayed and not self.job.runs_user_code)
-        self.stats.count(outcome, is_reused, self.stage.step == "run")
+        is_reused = is_cached or (outcome.all_replayed and not self.stage.work.runs_user_code)
+        self.stats.count(outcome, is_reused, is_error)
         if is_cached:
             self.stats.reused_requests += outcome.requests
 
     def keep(self, key: bytes, data: bytes) -> None:
-        if self.shelf is not None and (masked := storable(data)):
-            self.shelf.put(key, masked)
+        """Cache a result, if the stage's results are cached. Safe from any thread."""
+        if self.cache and (masked := storable(data)):
+            self.cache.put(key, masked)
 
-    def tasks(
-        self, arguments: Arguments, trials: list[int], misses: list[tuple[int, bytes]], tickets: Any
-    ) -> list[Task]:
-        """`tickets` gives what a task carries for a sample's place and key, to be handed back."""
-        if self.job.gives == "column":
-            groups = [misses[start : start + _BATCH] for start in range(0, len(misses), _BATCH)]
-            return [
-                Task(
-                    _copied(columns_of(arguments, [place for place, _ in group])),
-                    trials[group[0][0]],
-                    len(group),
-                    group[0][1],
-                    [tickets(*miss) for miss in group],
-                )
-                for group in groups
-            ]
-        nested = self.job.runs_user_code and any(
-            not {list, dict}.isdisjoint(map(type, cells)) for cells in arguments.typed.values()
+
+class TargetRun(StageRun):
+    """The target in progress. Its results become columns of the samples."""
+
+    def __init__(self, stage: Stage[Target], plan: Plan, command: Command) -> None:
+        super().__init__(stage, plan, command)
+        self.job = TargetJob.of(stage, plan.session, self.reads)
+
+    def prepare(self, chunk: Chunk) -> None:
+        chunk.batch["output"] = [None] * chunk.size
+
+    def compute_inline(self, chunk: Chunk, indices: Sequence[int], arguments: Arguments) -> None:
+        raise TypeError("a target is never cheap")
+
+    def store(self, chunk: Chunk, index: int, outcome: Outcome) -> bool:
+        cells = (
+            *(outcome.value, outcome.error, outcome.traceback, outcome.reasoning),
+            *(outcome.started, outcome.seconds, outcome.tokens, outcome.cost),
+            *(outcome.trace_id, outcome.trace),
         )
-        rows = arguments.rows([place for place, _ in misses])
-        return [
-            Task(_copied(row) if nested else row, trials[miss[0]], 1, miss[1], (tickets(*miss),))
-            for row, miss in zip(rows, misses, strict=True)
-        ]
+        for name, cell in zip(TARGET_COLUMNS, cells, strict=True):
+            chunk.put(chunk.batch, name, index, cell)
+        return outcome.error is not None
 
-    def compute(self, arguments: Arguments, places: Sequence[int]) -> list[RawScores]:
-        """The raw scores of a cheap built-in, worked out here and now."""
-        fn, params = self.job.fn, self.job.params
-        self.stats.computed += len(places)
-        self.stats.done += len(places)
-        raw_scores: list[RawScores] = []
-        if self.job.gives == "column":
-            try:
-                raw_scores = column_scores(
-                    fn(**columns_of(arguments, places), **params), len(places)
-                )
-            except Exception as error:
-                raw_scores = [[failure(error)]] * len(places)
+    def store_problem(self, chunk: Chunk, index: int, problem: RawScore) -> None:
+        reason = problem.get("error", problem.get("explanation"))
+        chunk.put(chunk.batch, "target_error", index, reason)
+
+
+class EvaluatorRun(StageRun):
+    """An evaluator in progress. Its results gather in `scored`."""
+
+    def __init__(self, stage: Stage[Evaluator], plan: Plan, command: Command) -> None:
+        super().__init__(stage, plan, command)
+        self.evaluator = stage.work
+        self.job = EvaluatorJob.of(stage, plan.session, self.reads)
+        judges = [model.settings(plan.session).name for model in stage.models]
+        self.scored = Scored(stage.work, stage.identity, judges, Table())
+
+    def prepare(self, chunk: Chunk) -> None:
+        chunk.results[self.stage.name] = {RAW_SCORES: [None] * chunk.size}
+
+    def blocked(self, chunk: Chunk, indices: Sequence[int]) -> dict[int, RawScore]:
+        found: dict[int, RawScore] = {}
+        if self.plan.has_target and (errors := chunk.batch.get("target_error")):
+            found = {index: of_failed_target(errors[index]) for index in indices if errors[index]}
+        for metric in self.stage.upstream_metrics:
+            for index in indices:
+                problem = of_failed_upstream(metric, self._upstream(chunk, metric, index))
+                if problem and "error" not in found.get(index, {}):
+                    found[index] = problem
+        return found
+
+    def inputs(self, chunk: Chunk, indices: Sequence[int]) -> Batch:
+        batch = super().inputs(chunk, indices)
+        if self.stage.upstream_metrics:
+            batch[SCORES] = [self._upstream_scores(chunk, index) for index in indices]
+        return batch
+
+    def identifying(self, chunk: Chunk, indices: Sequence[int], arguments: Arguments) -> Batch:
+        if not self.plan.has_target or "input" not in self.plan.fields:
+            return arguments.raw
+        # Outputs come in any order. Of samples with the same one, the input tells which is which.
+        inputs = chunk.batch[self.plan.fields["input"]]
+        return arguments.raw | {"": [inputs[index] for index in indices]}
+
+    def compute_inline(self, chunk: Chunk, indices: Sequence[int], arguments: Arguments) -> None:
+        places = arguments.sound_places()
+        computed = self.evaluator.score_inline(arguments, places)
+        self.stats.computed += len(computed)
+        self.stats.done += len(computed)
+        if list in set(map(type, computed)):
+            self.stats.errors += sum(error_in(each) is not None for each in computed)
+        column = chunk.results[self.stage.name][RAW_SCORES]
+        if len(computed) == chunk.size and indices == range(chunk.size):
+            column[:] = computed
         else:
-            for row in arguments.rows(places):
-                try:
-                    raw_scores.append(to_raw_scores(fn(**row, **params)))
-                except Exception as error:
-                    raw_scores.append([failure(error)])
-        if list in set(map(type, raw_scores)):
-            self.stats.errors += sum(error_in(each) is not None for each in raw_scores)
-        return raw_scores
+            for place, raw_scores in zip(places, computed, strict=True):
+                column[indices[place]] = raw_scores
 
+    def store(self, chunk: Chunk, index: int, outcome: Outcome) -> bool:
+        columns = chunk.results[self.stage.name]
+        columns[RAW_SCORES][index] = outcome.value
+        chunk.put(columns, "duration", index, outcome.seconds)
+        if outcome.usage:
+            chunk.put(columns, "tokens", index, outcome.tokens)
+            chunk.put(columns, "cost", index, outcome.cost)
+        return type(outcome.value) is list and error_in(outcome.value) is not None
 
-def columns_of(arguments: Arguments, places: Sequence[int]) -> dict[str, Any]:
-    """The arguments of a columnar function."""
-    columns = arguments.typed if len(places) == arguments.size else pick(arguments.typed, places)
-    return {
-        name: [None if cell is ABSENT else cell for cell in cells] if arguments.has_gaps else cells
-        for name, cells in columns.items()
-    }
+    def store_problem(self, chunk: Chunk, index: int, problem: RawScore) -> None:
+        chunk.results[self.stage.name][RAW_SCORES][index] = [problem]
+
+    def collect(self, chunk: Chunk) -> None:
+        self.scored.samples.add(chunk.results[self.stage.name], chunk.start)
+
+    def _upstream(self, chunk: Chunk, metric: str, index: int) -> RawScore:
+        evaluator = self.stage.upstream_metrics[metric]
+        raw_scores: RawScores = chunk.results[evaluator][RAW_SCORES][index]
+        return score_for(raw_scores, metric[len(evaluator) + 1 :], evaluator)
+
+    def _upstream_scores(self, chunk: Chunk, index: int) -> dict[str, Any]:
+        results = {name: self._upstream(chunk, name, index) for name in self.stage.upstream_metrics}
+        return {name: {part: raw.get(part) for part in PARTS} for name, raw in results.items()}
 
 
 def _copied(value: Any) -> Any:
-    """A copy for a user's function, which may change what other stages are yet to read."""
     if type(value) is list:
         return list(map(_copied, value))
-    return {key: _copied(item) for key, item in value.items()} if type(value) is dict else value
+    if type(value) is dict:
+        return {key: _copied(item) for key, item in value.items()}
+    return value

@@ -5,15 +5,13 @@ import random
 import re
 import time
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from evalpipe.core.call import Call
 from evalpipe.core.errors import RowError, Stop
 from evalpipe.llm.limiter import Flight, Limiter
+from evalpipe.llm.stopping import StopSwitch
 from evalpipe.llm.transports import Rejected
-
-if TYPE_CHECKING:
-    from evalpipe.llm.session import Session
 
 T = TypeVar("T")
 
@@ -35,8 +33,21 @@ _NO_KEY = re.compile(
 class Channel:
     """Requests to one endpoint. `key_hint` ends the message if the endpoint refuses the key."""
 
-    def __init__(self, session: "Session", name: str, limiter: Limiter, key_hint: str) -> None:
-        self.session, self.name, self.limiter, self.key_hint = session, name, limiter, key_hint
+    def __init__(
+        self,
+        name: str,
+        limiter: Limiter,
+        switch: StopSwitch,
+        retries: int,
+        timeout: float | None,
+        key_hint: str,
+    ) -> None:
+        self.name = name
+        self.limiter = limiter
+        self.switch = switch
+        self.retries = retries
+        self.timeout = timeout or TIMEOUT
+        self.key_hint = key_hint
         self.has_answered = False
         self._answered_at = 0.0
         self._lost_since_answer = 0
@@ -54,17 +65,17 @@ class Channel:
 
         With `has_own_clock`, `send` raises TimeoutError by itself, and is never cut short.
         """
-        if self._lost_since_answer >= _DEAD_AFTER and self.session.is_run:
-            raise self.session.stop(f"{self.name} keeps failing: {self._last_loss}")
+        if self._lost_since_answer >= _DEAD_AFTER and self.switch.latches:
+            raise self.switch.stop(f"{self.name} keeps failing: {self._last_loss}")
         began, timeouts, attempt = time.monotonic(), 0, 0
         while True:
-            self.session.check()
+            self.switch.check()
             flight = await self.limiter.turn(tokens, is_retry=attempt > 0)
             try:
                 reply = await self._attempt(call, flight, send, has_own_clock)
             except TimeoutError:
                 timeouts += 1  # it may have been paid for, and may hang again: one more try only
-                failure: RowError = RowError(f"timeout: no reply within {self._timeout:g} s")
+                failure: RowError = RowError(f"timeout: no reply within {self.timeout:g} s")
                 pause = 0.0
             except Rejected as error:
                 failure, pause = error, self._pause_after(error, flight, attempt)
@@ -73,7 +84,7 @@ class Channel:
                 self.has_answered, self._answered_at = True, time.monotonic()
                 self._lost_since_answer = 0
                 return reply
-            if attempt >= self.session.retries or timeouts > 1 or not may_retry:
+            if attempt >= self.retries or timeouts > 1 or not may_retry:
                 self._lost_since_answer += self._answered_at < began
                 self._last_loss = str(failure)
                 tries = f" ({attempt + 1} tries)" if attempt else ""
@@ -81,16 +92,12 @@ class Channel:
             attempt += 1
             await asyncio.sleep(pause)
 
-    @property
-    def _timeout(self) -> float:
-        return self.session.timeout or TIMEOUT
-
     async def _attempt(
         self, call: Call, flight: Flight, send: Callable[[], Awaitable[T]], has_own_clock: bool
     ) -> T:
         call.count_requests(in_flight=1)
         try:
-            self.session.check()
+            self.switch.check()
             return await (send() if has_own_clock else self._timed(flight, send))
         finally:
             call.count_requests(in_flight=-1)
@@ -103,13 +110,13 @@ class Channel:
 
         def expire() -> None:
             nonlocal timer
-            left = self.limiter.last_progress(flight) + self._timeout - time.monotonic()
+            left = self.limiter.last_progress(flight) + self.timeout - time.monotonic()
             if left > 0:
                 timer = loop.call_later(left, expire)
             else:
                 deadline.reschedule(0)
 
-        timer = loop.call_later(self._timeout, expire)
+        timer = loop.call_later(self.timeout, expire)
         try:
             async with asyncio.timeout(None) as deadline:
                 return await send()
@@ -133,10 +140,10 @@ class Channel:
     def _fatal(self, error: Rejected) -> Stop | None:
         text = str(error)
         if error.status == 402 or _NO_QUOTA.search(text):
-            return self.session.stop(f"{self.name} is out of quota. {self.key_hint} {text}")
+            return self.switch.stop(f"{self.name} is out of quota. {self.key_hint} {text}")
         unproven = not self.has_answered and (error.status == 403 or _NO_KEY.search(text))
         if error.status == 401 or unproven:
-            return self.session.stop(f"{self.name} refused the key. {self.key_hint} {text}")
+            return self.switch.stop(f"{self.name} refused the key. {self.key_hint} {text}")
         if (error.retry_after or 0) > _LONGEST_PAUSE:
-            return self.session.stop(f"{self.name} asks to wait {error.retry_after:.0f} s. {text}")
+            return self.switch.stop(f"{self.name} asks to wait {error.retry_after:.0f} s. {text}")
         return None

@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any, Self
 
 from xxhash import xxh3_128_digest
@@ -17,7 +16,7 @@ from evalpipe.core.errors import Stop
 from evalpipe.core.secrets import has_secrets, holds_secret
 from evalpipe.core.values import dumps
 from evalpipe.llm.endpoint import Endpoint
-from evalpipe.llm.ledger import UNATTRIBUTED
+from evalpipe.llm.ledger import UNATTRIBUTED, Status
 from evalpipe.llm.protocols import Reading, text_of
 from evalpipe.traces import recording
 
@@ -44,15 +43,6 @@ class Request:
     reads_remotely: bool = False
     blocks_loop: bool = False
     """Whether it is a blocking call made on an event loop, which must wait for no other."""
-
-
-class Status(Enum):
-    OPEN = "open"
-    REPLAYED = "replayed"
-    ANSWERED = "answered"
-    REDIRECTED = "redirected"
-    FAILED = "failed"
-    REFUSED = "not sent, since the run had stopped"
 
 
 class Exchange:

@@ -34,6 +34,17 @@ class Budget:
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
+class Status(Enum):
+    """How a request stands, or how it ended."""
+
+    OPEN = "open"
+    REPLAYED = "replayed"
+    ANSWERED = "answered"
+    REDIRECTED = "redirected"
+    FAILED = "failed"
+    REFUSED = "not sent, since the run had stopped"
+
+
 class Room(Enum):
     """Whether the budget has room for one more request."""
 

@@ -6,23 +6,19 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from evalpipe.cache.replies import Replies
 from evalpipe.core.call import Call, Usage
 from evalpipe.core.errors import Stop, UsageError, closest, suggest
-from evalpipe.core.loop import ENGINE
-from evalpipe.core.secrets import scrub
 from evalpipe.core.values import digest
 from evalpipe.llm import catalog
 from evalpipe.llm.channel import Channel
-from evalpipe.llm.ledger import Budget, Ledger, Room
+from evalpipe.llm.ledger import Budget, Ledger, Room, Status
 from evalpipe.llm.limiter import Limiter
 from evalpipe.llm.settings import ModelSettings
+from evalpipe.llm.stopping import StopSwitch
 from evalpipe.llm.transports import import_litellm
-
-if TYPE_CHECKING:
-    from evalpipe.llm.exchange import Status
 
 JUDGE = "judge"
 """The name under which the default judge is known."""
@@ -50,13 +46,13 @@ class Session:
     """False under `plan`."""
     shared: Shared = field(default_factory=Shared)
     replies: Replies | None = None
-    stopped: str | None = None
     clients: dict[Any, Any] = field(default_factory=dict)
-    failures_outside_rows: list["Status"] = field(default_factory=list)
+    failures_outside_rows: list[Status] = field(default_factory=list)
     """How each failed request ended whose row is not known. Any open call may have made it."""
 
     def __post_init__(self) -> None:
         self.ledger = Ledger(self.shared.budget)
+        self.switch = StopSwitch(self.shared.limiters, latches=self.is_run)
         self.process = os.getpid()
 
     def settings(self, name: str, options: Mapping[str, Any]) -> ModelSettings:
@@ -94,21 +90,15 @@ class Session:
         concurrency, rpm, tpm = (limit and limit / self.share for limit in limits)
         fresh = Limiter(concurrency and math.ceil(concurrency), rpm, tpm)
         limiter = self.shared.limiters.setdefault(digest([endpoint, limits]), fresh)
-        return Channel(self, name, limiter, key_hint)
+        return Channel(name, limiter, self.switch, self.retries, self.timeout, key_hint)
+
+    @property
+    def stopped(self) -> str | None:
+        """Why no further request may start, if none may."""
+        return self.switch.reason
 
     def stop(self, reason: str) -> Stop:
-        """Let no further call start, and give the exception to raise."""
-        if not self.is_run:
-            return Stop(scrub(reason))
-        self.stopped = self.stopped or scrub(reason)
-        for limiter in list(self.shared.limiters.values()):
-            ENGINE.loop.call_soon_threadsafe(limiter.abandon, Stop(self.stopped))
-        return Stop(self.stopped)
-
-    def check(self) -> None:
-        """Raise if calls have been stopped."""
-        if self.stopped:
-            raise Stop(self.stopped)
+        return self.switch.stop(reason)
 
     @property
     def only_replays(self) -> bool:
@@ -119,13 +109,13 @@ class Session:
         """Raise if no request may be sent."""
         if self.only_replays:
             raise self.stop("a request has no stored reply, and max_cost is $0")
-        self.check()
+        self.switch.check()
 
     async def reserve(self, may_wait: bool) -> None:
         """Wait until the requests in flight, at the usual cost, leave room for one more."""
         assert self.max_cost is not None
         while (room := self.ledger.reserve(self.max_cost, may_wait)) is Room.WAIT:
-            self.check()
+            self.switch.check()
             await asyncio.sleep(0.02)
         if room is Room.NO:
             raise self._over_budget()

@@ -68,9 +68,9 @@ def difference(sweep: Sweep, comparison: dict[str, Any]) -> dict[str, float] | N
 def tradeoff(sweep: Sweep) -> dict[str, Any] | None:
     """Quality against the target's cost, or against its latency where the cost is unknown."""
     shared = [name for name in sweep[0].metrics if all(name in run.metrics for run in sweep)]
-    stages = [run.summary["stages"].get("target", {}) for run in sweep]
-    if len(sweep) < 2 or not all(stages):
+    if len(sweep) < 2 or any("target" not in run.summary["stages"] for run in sweep):
         return None
+    stages: list[Any] = [run.summary["stages"]["target"] for run in sweep]
     if all(s["cost"] is not None for s in stages) and any(s["cost"] for s in stages):
         lines = (run.summary["rows"] * run.n_trials for run in sweep)
         xs = [1000 * stage["cost"] / count for stage, count in zip(stages, lines, strict=True)]

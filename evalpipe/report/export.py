@@ -12,6 +12,7 @@ from evalpipe.core.table import Table, rows_of, size_of
 from evalpipe.core.values import dumps
 from evalpipe.data.parquet import write_table
 from evalpipe.results.run import Run
+from evalpipe.results.tables import row_columns, score_columns
 
 _SHEET_ROWS, _SHEET_CHARACTERS = 1_048_575, 32_767
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -31,13 +32,13 @@ def export(run: Run, path: Path) -> list[str]:
 
 def _table(run: Run) -> Table:
     """Of a metric's details, those that no row has are left out."""
-    details, table = run.details(), Table()
+    details, table = score_columns(run), Table()
     used = [
         n
         for n in details.column_names
         if n.endswith("_score") or details[n].null_count < len(details)
     ]
-    for batch in run.reader("rows").batches(run.table_columns()):
+    for batch in run.reader("rows").batches(row_columns(run)):
         own = {f"data_{name}" if name in used else name: cells for name, cells in batch.items()}
         table.add(own | details.select(used).slice(len(table), size_of(batch)).to_pydict())
     return table

@@ -146,7 +146,7 @@ def _line(item: Any) -> str:
 
 
 def _trial(run: Run, line: Row) -> dict[str, Any]:
-    output = line.get(run.summary["fields"].get("output"))
+    output = line.get(run.summary["fields"].get("output", ""))
     parts = _readable(output) if isinstance(output, dict) else [["", _texts(output)]]
     trial = {
         "output": sorted(parts, key=lambda part: part[0] not in _ANSWER_KEYS),

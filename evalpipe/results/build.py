@@ -18,15 +18,16 @@ from evalpipe.core import arrow
 from evalpipe.core.columns import TARGET_COLUMNS
 from evalpipe.core.errors import UsageError
 from evalpipe.core.files import published
-from evalpipe.core.score import NOT_RUN, TARGET_FAILED, error_in
+from evalpipe.core.score import listed, of_failed_target
 from evalpipe.core.secrets import scrubbed
 from evalpipe.core.values import dumps
 from evalpipe.data.parquet import Stored, without_secrets, write_arrow, write_table
 from evalpipe.results import gates, scoring, summary
 from evalpipe.results.baseline import Baseline
 from evalpipe.results.metric import ERROR, Metric
-from evalpipe.results.record import Record, Scored
+from evalpipe.results.record import Record
 from evalpipe.results.run import FORMAT, Run
+from evalpipe.results.summary_types import ErrorCause
 
 _NAMED_FLAKY = 100
 _MOST_CAUSES = 20
@@ -148,32 +149,29 @@ def _summary(
     }
 
 
-def _causes(record: Record, ids: list[str]) -> list[dict[str, Any]]:
+def _causes(record: Record, ids: list[str]) -> list[ErrorCause]:
     """Errors by stage and cause, the commonest first, each with one example."""
-    causes: dict[tuple[str, str], dict[str, Any]] = {}
-
-    def count(stage: str, line: int, error: str) -> None:
-        if not error.startswith((TARGET_FAILED, NOT_RUN)):
-            cause = re.sub(r"(?<!HTTP )\b\d[\d.]*|'.*'|\".*\"", "_", error[:300].partition("\n")[0])
-            example = {"stage": stage, "count": 0, "row_id": ids[line // record.n_trials]}
-            causes.setdefault((stage, cause[:60]), example | {"error": error[:2000]})["count"] += 1
-
-    for line, error in enumerate(record.rows.column("target_error") if record.has_target else ()):
-        if error:
-            count("target", line, error)
-    for scored in record.scored:
-        for line, error in _errors(scored):
-            count(scored.evaluator.name, line, error)
+    causes: dict[tuple[str, str], ErrorCause] = {}
+    for stage, sample, error in _own_errors(record):
+        cause = re.sub(r"(?<!HTTP )\b\d[\d.]*|'.*'|\".*\"", "_", error[:300].partition("\n")[0])
+        row_id = ids[sample // record.n_trials]
+        example = ErrorCause(stage=stage, count=0, row_id=row_id, error=error[:2000])
+        causes.setdefault((stage, cause[:60]), example)["count"] += 1
     return sorted(causes.values(), key=lambda cause: -cause["count"])[:_MOST_CAUSES]
 
 
-def _errors(scored: Scored) -> Iterator[tuple[int, str]]:
-    cells = (
-        cell for batch in scored.samples.batches(["raw_scores"]) for cell in batch["raw_scores"]
-    )
-    for line, raw_scores in enumerate(cells):
-        if error := error_in(raw_scores):
-            yield line, error
+def _own_errors(record: Record) -> Iterator[tuple[str, int, str]]:
+    """Each error, under the stage and the sample in which it arose. A stop is no stage's."""
+    if record.has_target:
+        for sample, error in enumerate(record.rows.column("target_error")):
+            if error and of_failed_target(error)["origin"] != "stop":
+                yield "target", sample, error
+    for scored in record.scored:
+        cells = (c for batch in scored.samples.batches(["raw_scores"]) for c in batch["raw_scores"])
+        for sample, raw_scores in enumerate(cells):
+            own = (raw for raw in listed(raw_scores) if "error" in raw and "origin" not in raw)
+            if first := next(own, None):
+                yield scored.evaluator.name, sample, first["error"]
 
 
 def _gates(record: Record, run: Run, metrics: dict[str, Metric]) -> list[dict[str, Any]]:

@@ -6,17 +6,17 @@ from typing import Any
 from evalpipe.core.values import dumps
 
 
-def git_state() -> dict[str, Any]:
+def git_state() -> tuple[str | None, bool | None]:
     """The current folder's commit, and whether tracked files differ from it. None outside git."""
     command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
     try:
         found = subprocess.run(command, capture_output=True, check=True, timeout=10)
     except (OSError, subprocess.SubprocessError):
-        return {"commit": None, "dirty": None}
+        return None, None
     lines = found.stdout.decode(errors="replace").splitlines()
     commit = next((line.split()[-1] for line in lines if line.startswith("# branch.oid")), "")
     is_dirty = any(not line.startswith("#") for line in lines)
-    return {"commit": commit if commit.isalnum() else None, "dirty": is_dirty}
+    return commit if commit.isalnum() else None, is_dirty
 
 
 def differences(base: Any, candidate: Any, key: str = "") -> list[dict[str, Any]]:

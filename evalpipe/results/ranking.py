@@ -34,7 +34,8 @@ def _rank(name: str, runs: list[Run]) -> dict[str, Any] | None:
         if each["verdict"] != "worse" and not _is_worse_for_failing(best, run, name, len(others))
     ]
     costs = [run.summary["cost"] for run in (best, *tied)]
-    cheapest = None if None in costs else [best, *tied][costs.index(min(costs))].id
+    known = [cost for cost in costs if cost is not None]
+    cheapest = [best, *tied][costs.index(min(known))].id if known == costs else None
     return {"metric": name, "best": best.id, "tied": [run.id for run in tied], "cheapest": cheapest}
 
 

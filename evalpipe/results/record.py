@@ -11,6 +11,7 @@ from evalpipe.core.score import RawScores
 from evalpipe.core.table import Table
 from evalpipe.results.baseline import Baseline
 from evalpipe.results.gates import Gate
+from evalpipe.results.summary_types import RunFacts
 
 
 @dataclass
@@ -53,6 +54,8 @@ class Record:
     scored: list[Scored]
     has_target: bool
     """Whether the target's columns were made by a target, now or in the run that is rescored."""
+    facts: RunFacts
+    """Goes into the summary as it is."""
     group_by: list[str] = field(default_factory=list)
     gates: Mapping[str, Gate] = field(default_factory=dict)
     baseline: Baseline | None = None
@@ -61,5 +64,3 @@ class Record:
     """Why calls ended early. The samples that were not reached are errors."""
     spec: dict[str, Any] = field(default_factory=dict)
     """The resolved spec, without secrets."""
-    facts: dict[str, Any] = field(default_factory=dict)
-    """Goes into the summary as it is: overrides, sweep, dataset, stages, cost, seconds, notes."""

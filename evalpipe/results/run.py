@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 import yaml
 
 from evalpipe.core import arrow
@@ -16,14 +15,15 @@ from evalpipe.data.frames import to_frame
 from evalpipe.data.parquet import ParquetReader, Stored
 from evalpipe.data.readers.reading import Reading
 from evalpipe.data.selection import input_keys, row_keys
+from evalpipe.results import tables
 from evalpipe.results.baseline import Baseline
 from evalpipe.results.metric import STATUSES, Definition, Metric
+from evalpipe.results.summary_types import RunSummary
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT = 1
-DETAILS = ("score", "label", "explanation", "status", "error", "duration")
 
 
 class Run:
@@ -31,7 +31,7 @@ class Run:
 
     def __init__(
         self,
-        summary: dict[str, Any],
+        summary: RunSummary,
         files: dict[str, Stored],
         metrics: dict[str, Metric] | None = None,
     ) -> None:
@@ -50,17 +50,7 @@ class Run:
 
     def _repr_html_(self) -> str:
         """In a notebook, it shows as the table of its metrics."""
-        import pandas as pd
-
-        kept = ("mean", "value", "ci", "scored", "skipped", "errors")
-        rows = {name: {k: own[k] for k in kept if k in own} for name, own in self.metrics.items()}
-        table = pd.DataFrame.from_dict(rows, orient="index")
-        gates = {
-            gate["metric"]: "passed" if gate["passed"] else "FAILED"
-            for gate in self.summary["gates"]
-        }
-        with pd.option_context("display.precision", 3):
-            return (table.assign(gate=pd.Series(gates)) if gates else table).to_html(na_rep="")
+        return tables.metrics_html(self)
 
     @property
     def metrics(self) -> dict[str, dict[str, Any]]:
@@ -71,6 +61,11 @@ class Run:
     def is_complete(self) -> bool:
         """Whether it ran to the end, with no more errors than it tolerates."""
         return not self.summary["incomplete"]
+
+    @property
+    def fallbacks(self) -> int:
+        """How many results a function gave after catching a failed model request."""
+        return sum(stage.get("fallbacks", 0) for stage in self.summary["stages"].values())
 
     @property
     def passed(self) -> bool:
@@ -103,37 +98,7 @@ class Run:
 
         A metric adds `<metric>_score`, `_label`, `_explanation`, `_status`, `_error`, `_duration`.
         """
-        import pandas as pd
-
-        own = self.summary["columns"]
-        names = [name for name in self.table_columns() if self.frame is None or name not in own]
-        parts = [to_frame(self.reader("rows").read(names)), self.details().to_pandas()]
-        index: Any = pd.RangeIndex(self.summary["rows"] * self.n_trials)
-        if self.frame is not None:
-            given = self.frame.iloc[index // self.n_trials]
-            taken = {"output": "recorded_output"} if "output" in names else {}
-            taken = {name: f"data_{name}" for name in names} | taken
-            parts, index = [given.rename(columns=taken).reset_index(drop=True), *parts], given.index
-        scores = {name: f"data_{name}" for name in parts[-1].columns}
-        parts[0] = parts[0].rename(columns=scores)
-        return pd.concat(parts, axis=1).set_axis(index)
-
-    def details(self) -> Any:
-        """An Arrow table with a line for each row and trial, and columns for each metric."""
-        scores = self.reader("scores")
-        columns: dict[str, Any] = {}
-        for name, definition in self.summary["definitions"].items():
-            if definition["scope"] != "dataset":
-                lines = scores.span(self._span(name), DETAILS)
-                columns |= {f"{name}_{detail}": lines[detail] for detail in DETAILS}
-        return pa.table(columns)
-
-    def table_columns(self) -> list[str]:
-        """The columns of rows.parquet that belong in a table for people."""
-        hidden = {"row_id", "trace", "target_started", "target_traceback", "trial"}
-        hidden -= {"trial"} if self.n_trials > 1 else set()
-        columns = [name for name in self.reader("rows").columns if name not in hidden]
-        return sorted(columns, key=lambda name: name not in self.summary["columns"])
+        return tables.rows_with_scores(self)
 
     def as_dataset(self) -> Reading:
         """Its rows with their outputs, to store as a dataset. Trials would pass for more rows."""
@@ -157,7 +122,7 @@ class Run:
             raise UsageError(
                 f"The run {self.id} is unfinished, so it can't be a baseline: {reason}"
             )
-        if count := sum(stage.get("fallbacks", 0) for stage in self.summary["stages"].values()):
+        if count := self.fallbacks:
             raise UsageError(
                 f"The run {self.id} can't be a baseline: {count} of its results are fallbacks "
                 "after a failed model request. Run it again first."
@@ -201,7 +166,7 @@ class Run:
 
     def score_lines(self, metric: str, rows: Sequence[int], columns: Sequence[str]) -> Batch:
         """A metric's lines of scores.parquet for these rows."""
-        start = self._span(metric).start
+        start = self.span_of(metric).start
         return self.reader("scores").take((start + line for line in self.lines(rows)), columns)
 
     def metric(self, name: str) -> Metric:
@@ -213,7 +178,8 @@ class Run:
             self._metrics[name] = self._read_metric(name)
         return self._metrics[name]
 
-    def _span(self, metric: str) -> slice:
+    def span_of(self, metric: str) -> slice:
+        """Where a metric is in scores.parquet."""
         size = self.summary["rows"] * self.n_trials
         number = list(self.summary["definitions"]).index(metric)
         return slice(number * size, (number + 1) * size)
@@ -221,7 +187,7 @@ class Run:
     def _read_metric(self, name: str) -> Metric:
         definition, figures = Definition(**self.summary["definitions"][name]), self.metrics[name]
         wanted = ["score", "row_score", "status", *["label"] * ("labels" in figures)]
-        lines, shape = self.reader("scores").span(self._span(name), wanted), (-1, self.n_trials)
+        lines, shape = self.reader("scores").span(self.span_of(name), wanted), (-1, self.n_trials)
         coded = lines["status"].combine_chunks().dictionary_encode()
         codes = np.array([STATUSES.index(text) for text in coded.dictionary.to_pylist()], np.int8)
         metric = Metric(

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from evalpipe.core import arrow
-from evalpipe.core.score import RawScore, RawScores, listed, metric_name
+from evalpipe.core.score import RawScore, RawScores, is_verdict, listed, metric_name, score_for
 from evalpipe.core.secrets import scrubbed
 from evalpipe.core.table import Table
 from evalpipe.core.values import dumps, plain
@@ -17,7 +17,6 @@ from evalpipe.results.metric import ERROR, OK, SKIPPED, STATUSES, Definition, Me
 from evalpipe.results.record import Scored
 
 _TEXTS = ("label", "explanation", "error", "traceback", "metadata")
-_UNNAMED: RawScore = {"error": "returned one score here, and named scores for other rows"}
 _MEASURES = ("duration", "tokens", "cost")
 SCHEMA = pa.schema(
     {
@@ -37,10 +36,6 @@ SCHEMA = pa.schema(
 )
 
 
-def _is_verdict(raw: RawScore) -> bool:
-    return "score" in raw or "label" in raw
-
-
 def with_lone_labels_flagged(scored: Scored) -> Table:
     """The lines, with an error for each label that has no score in a metric that has scores.
 
@@ -56,7 +51,7 @@ def with_lone_labels_flagged(scored: Scored) -> Table:
             batch["raw_scores"][:1] if _all_bare(batch["raw_scores"]) else batch["raw_scores"]
         ):
             for raw in listed(raw_scores):
-                if _is_verdict(raw):
+                if is_verdict(raw):
                     kind = has_scores if "score" in raw else has_lone_labels
                     kind.add(metric_name(scored.evaluator.name, raw))
     if not (mixed := has_scores & has_lone_labels):
@@ -80,18 +75,6 @@ def with_lone_labels_flagged(scored: Scored) -> Table:
     )
 
 
-def _raw_score_for(raw_scores: RawScores, part: str, evaluator: str) -> RawScore:
-    """What was said of one of an evaluator's scores, or else of all of them."""
-    general: RawScore = {}
-    for raw in listed(raw_scores):
-        name = raw.get("name", "")
-        if name == part or (name == evaluator and not part):
-            return raw
-        if not name:
-            general = _UNNAMED if _is_verdict(raw) else raw
-    return general
-
-
 def _all_bare(cells: list[RawScores]) -> bool:
     return list not in set(map(type, cells))
 
@@ -108,7 +91,7 @@ def _parts(scored: Scored) -> dict[str, RawScore]:
     for cells in batches if evaluator.builtin is None else ():
         for raw_scores in cells[:1] if _all_bare(cells) else cells:
             for raw in listed(raw_scores):
-                if _is_verdict(raw) or "name" in raw:
+                if is_verdict(raw) or "name" in raw:
                     name = raw.get("name", "")
                     name = "" if name == evaluator.name else name
                     if "direction" not in parts.get(name, ()):
@@ -177,10 +160,10 @@ def _arrays(scored: Scored, part: str) -> tuple[Any, Any, Any]:
         if not part and _all_bare(cells):
             scores[span] = cells
             continue
-        raw_scores = [_raw_score_for(cell, part, name) for cell in cells]
+        raw_scores = [score_for(cell, part, name) for cell in cells]
         scores[span] = [raw.get("score", np.nan) for raw in raw_scores]
         status[span] = [
-            ERROR if "error" in m else OK if _is_verdict(m) else SKIPPED for m in raw_scores
+            ERROR if "error" in m else OK if is_verdict(m) else SKIPPED for m in raw_scores
         ]
         if any("label" in raw for raw in raw_scores):
             labels = np.full(count, None, object) if labels is None else labels
@@ -198,12 +181,11 @@ def _fill_dataset_level(metric: Metric, scored: Scored, part: str) -> None:
         metric.value = float(metric.definition.value_of()(metric.statistics.sum(axis=0)))
     elif scored.value is not None:
         name = scored.evaluator.name
-        raw = _raw_score_for(scored.value, part, name)
+        raw = score_for(scored.value, part, name)
         metric.value = raw.get("score")
         for column, slices in scored.slices.items():
             raw_scores = {
-                value: _raw_score_for(raw_scores, part, name)
-                for value, raw_scores in slices.items()
+                value: score_for(raw_scores, part, name) for value, raw_scores in slices.items()
             }
             metric.slices[column] = {v: m["score"] for v, m in raw_scores.items() if "score" in m}
 
@@ -225,7 +207,7 @@ def score_lines(scored: Scored, part: str, metric: Metric, ids: Any) -> Iterator
         }
         if part or not _all_bare(batch["raw_scores"]):
             raw_scores = [
-                _raw_score_for(cell, part, scored.evaluator.name) for cell in batch["raw_scores"]
+                score_for(cell, part, scored.evaluator.name) for cell in batch["raw_scores"]
             ]
             for name in set(_TEXTS).intersection(set().union(*raw_scores)):
                 columns[name] = arrow.texts([_text(raw.get(name)) for raw in raw_scores])

@@ -74,7 +74,7 @@ def choose_runs(
         for run in runs
         if (not metric or metric in run.metrics)
         and moment(run.summary["created"], 0) >= start
-        and all(f" {text} " in f" {label(run.summary)} " for text in overrides)
+        and all(f" {text} " in f" {label(run.summary['overrides'])} " for text in overrides)
         and status in (None, status_of(run))
     ]
 
@@ -102,16 +102,16 @@ def find_run(reference: "str | Path | Run", outputs: Outputs = None, sure: bool 
     """One run. Where a name means a sweep's runs: the last, or with `sure` an error."""
     runs = find_runs(reference, outputs)
     if sure and len(runs) > 1:
-        options = "".join(f"\n  {run.id}  {label(run.summary)}" for run in runs)
+        options = "".join(f"\n  {run.id}  {label(run.summary['overrides'])}" for run in runs)
         raise UsageError(
             f'"{reference}" could mean any run of its latest sweep. Name one:{options}'
         )
     return runs[-1]
 
 
-def label(summary: dict[str, Any]) -> str:
+def label(overrides: dict[str, Any]) -> str:
     """A run's overrides, as they could be typed."""
-    return " ".join(f"{key}={value}" for key, value in summary["overrides"].items())
+    return " ".join(f"{key}={value}" for key, value in overrides.items())
 
 
 def delete_run(run: Run) -> None:

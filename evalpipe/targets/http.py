@@ -14,6 +14,8 @@ from evalpipe.core.secrets import without_credentials
 from evalpipe.core.target import Target
 from evalpipe.core.template import Template
 from evalpipe.core.values import as_text, dumps, loads, unpacked
+from evalpipe.llm.channel import Channel
+from evalpipe.llm.session import Session
 from evalpipe.llm.transports import fetch
 
 _BARE_SLOT = re.compile(r"""("(?:[^"\\]|\\.)*")|\{\{\s*[\w.\[\]*]+\s*\}\}|\{[\w.\[\]*]+\}""")
@@ -21,15 +23,24 @@ _BARE_SLOT = re.compile(r"""("(?:[^"\\]|\\.)*")|\{\{\s*[\w.\[\]*]+\s*\}\}|\{[\w.
 
 @dataclass(frozen=True)
 class ServiceCall:
+    """The function of an http target."""
+
     url: str
     method: str
     headers: Mapping[str, str]
     body: Any
     output: str | None
+    concurrency: int | None
+    rpm: float | None
 
-    @property
-    def templates(self) -> list[Template]:
-        return list(map(Template, _texts([self.url, dict(self.headers), self.body])))
+    def channel(self, session: Session) -> Channel:
+        if "http" not in session.clients:
+            host = urlsplit(self.url).hostname or ""
+            limits = (self.concurrency, self.rpm, None)
+            hint = "Check target.http.headers."
+            session.clients["http"] = session.channel(f"the service at {host}", host, limits, hint)
+        channel: Channel = session.clients["http"]
+        return channel
 
     @property
     def identity(self) -> list[Any]:
@@ -45,7 +56,7 @@ class ServiceCall:
         if any(mark in text for text in headers.values() for mark in "\r\n\0"):
             raise RowError("a value with a line break can't be sent in a header")
         body = self._body(values, headers)
-        channel = call.session.clients["http"]
+        channel = self.channel(call.session)
         call.count_requests(opened=1)
         try:
             async with channel.limiter:
@@ -134,7 +145,8 @@ def http_target(http: Mapping[str, Any], **options: Any) -> Target:
         body = {"input": "{input}"}
     if http["output"]:
         reply_path(http["output"])
-    texts = _texts([url, http["headers"], body])
-    names = dict.fromkeys(name for text in texts for name in Template(text).variables)
-    fn = ServiceCall(url, method, http["headers"], body, http["output"])
-    return Target(fn, tuple(map(Field, names)), "http", **options)
+    templates = tuple(map(Template, _texts([url, http["headers"], body])))
+    names = dict.fromkeys(name for template in templates for name in template.variables)
+    limits = (options.get("concurrency"), options.get("rpm"))
+    fn = ServiceCall(url, method, http["headers"], body, http["output"], *limits)
+    return Target(fn, tuple(map(Field, names)), "http", templates=templates, **options)

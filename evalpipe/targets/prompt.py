@@ -14,12 +14,14 @@ from evalpipe.llm.model import Model
 
 @dataclass(frozen=True)
 class PromptCall:
+    """The function of a prompt target."""
+
     messages: tuple[tuple[str, Template], ...]
     model: Model
 
     @property
-    def templates(self) -> list[Template]:
-        return [template for _, template in self.messages]
+    def identity(self) -> list[Any]:
+        return [[role, template.text] for role, template in self.messages]
 
     async def __call__(self, /, **values: Any) -> Any:
         messages = [{"role": role, "content": text.fill(values)} for role, text in self.messages]
@@ -46,6 +48,7 @@ def prompt_target(
     settings: dict[str, Any] = {key: options.pop(key, None) for key in ("concurrency", "rpm")}
     settings["params"] = {name: value for name, value in params.items() if name not in names}
     fn = PromptCall(messages, Model(model, **{key: v for key, v in settings.items() if v}))
+    options["templates"] = tuple(template for _, template in messages)
     return Target(
         fn, tuple(map(Field, names)), "prompt", params=fixed, models=(fn.model,), **options
     )

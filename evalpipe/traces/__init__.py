@@ -4,9 +4,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evalpipe.traces.api import events, get, import_file, link, list, pages, span, to_dataset
+    from evalpipe.traces.api import (
+        events,
+        get,
+        import_file,
+        link,
+        list,
+        pages,
+        records,
+        span,
+        to_dataset,
+    )
 
-__all__ = ["events", "get", "import_file", "link", "list", "pages", "span", "to_dataset"]
+__all__ = ["events", "get", "import_file", "link", "list", "pages", "records", "span", "to_dataset"]
 
 
 def __getattr__(name: str) -> Any:

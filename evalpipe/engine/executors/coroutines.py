@@ -7,17 +7,22 @@ from collections.abc import Callable
 from typing import Any
 
 from evalpipe.core.loop import USER
-from evalpipe.engine.executors.executor import Executor
-from evalpipe.engine.invoke import Task
+from evalpipe.engine.executors.executor import Deliver, Executor, Limits
+from evalpipe.engine.invoke import Job, Task
 
 
 class AsyncExecutor(Executor):
     """Coroutines on a loop, as many at once as `size` says just then."""
 
     def __init__(
-        self, loop: asyncio.AbstractEventLoop, size: Callable[[], int], *settings: Any
+        self,
+        job: Job[Any],
+        deliver: Deliver,
+        limits: Limits,
+        loop: asyncio.AbstractEventLoop,
+        size: Callable[[], int],
     ) -> None:
-        super().__init__(*settings)
+        super().__init__(job, deliver, limits)
         self.loop, self.size = loop, size
         self._tasks: deque[Task] = deque()
         self._workers: set[asyncio.Task[Any]] = set()
@@ -36,7 +41,7 @@ class AsyncExecutor(Executor):
         entries = list(self._running.items())
         if blocker is None:
             super().expire()
-        elif own := [number for number, entry in entries if entry[3] is blocker]:
+        elif own := [number for number, entry in entries if entry.worker is blocker]:
             if self._expire(own[0]):
                 USER.abandon(self.loop)
         elif time.monotonic() - self._unblocked_at > 2 * (self.timeout or 0) + 1:
@@ -50,7 +55,7 @@ class AsyncExecutor(Executor):
     def _move_to(self, loop: asyncio.AbstractEventLoop) -> None:
         for number in list(self._running):
             if entry := self._running.pop(number, None):
-                self._tasks.appendleft(entry[0])
+                self._tasks.appendleft(entry.task)
         for worker in self._workers:
             self.loop.call_soon_threadsafe(worker.cancel)
         self.loop, self._workers, self._unblocked_at = loop, set(), time.monotonic()

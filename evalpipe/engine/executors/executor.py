@@ -1,12 +1,12 @@
-"""A executor works through one stage's tasks, several at once: on threads, a loop or processes."""
+"""An executor works through one stage's tasks, several at once: on threads, a loop or processes."""
 
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalpipe.core.call import Call
-from evalpipe.core.errors import RowError, Stop
+from evalpipe.core.errors import RowError
 from evalpipe.engine.invoke import Job, Results, Task
 from evalpipe.llm.limiter import Bucket
 
@@ -16,16 +16,33 @@ TICK = 0.2
 """Seconds between looks for calls that have run too long."""
 
 
-class Executor:
-    """`deliver` is called from any thread, once a task. `timeout` is for users' functions."""
+class Limits(NamedTuple):
+    """How often a user's function may be called, and for how many seconds."""
 
-    def __init__(
-        self, job: Job, deliver: Deliver, rpm: float | None, timeout: float | None
-    ) -> None:
-        self.job, self.deliver, self.timeout = job, deliver, timeout
+    rpm: float | None = None
+    timeout: float | None = None
+
+
+class Running(NamedTuple):
+    """A call in progress that may time out. `worker` is its asyncio task, if it has one."""
+
+    task: Task
+    call: Call
+    began: float
+    worker: Any
+
+
+class Executor:
+    """The runner of one stage's tasks. It calls `deliver` once for each, from any thread."""
+
+    def __init__(self, job: Job[Any], deliver: Deliver, limits: Limits) -> None:
+        self.job = job
+        self.deliver = deliver
+        self.timeout = limits.timeout
         self.closed = False
-        self._pace, self._pacing = Bucket(rpm / 60, 1) if rpm else None, threading.Lock()
-        self._running: dict[int, tuple[Task, Call, float, Any]] = {}
+        self._pace = Bucket(limits.rpm / 60, 1) if limits.rpm else None
+        self._pacing = threading.Lock()
+        self._running: dict[int, Running] = {}
 
     def submit(self, tasks: list[Task]) -> None:
         raise NotImplementedError
@@ -58,9 +75,8 @@ class Executor:
 
     def admits(self, task: Task) -> bool:
         """Whether the task may start. If the run has stopped, it is failed here."""
-        session = self.job.session
-        if session.stopped and not self.job.goes_on_after_stop:
-            self.fail(task, Stop(session.stopped))
+        if refusal := self.job.refusal(task):
+            self.deliver(task, refusal)
             return False
         return not self.closed
 
@@ -76,7 +92,7 @@ class Executor:
     def _begin(self, task: Task, worker: Any = None) -> Call:
         call = self.job.call(task)
         if self.timeout:
-            self._running[id(call)] = (task, call, time.monotonic(), worker)
+            self._running[id(call)] = Running(task, call, time.monotonic(), worker)
         return call
 
     def _end(self, task: Task, call: Call, results: Results) -> bool:

@@ -18,6 +18,7 @@ from evalpipe.core.errors import RowError, Stop, UsageError
 from evalpipe.core.secrets import is_secret
 from evalpipe.core.values import digest
 from evalpipe.engine.executors import worker
+from evalpipe.engine.executors.executor import Deliver, Limits
 from evalpipe.engine.executors.pools import Pool, WorkerDied
 from evalpipe.engine.executors.threads import ThreadExecutor
 from evalpipe.engine.invoke import Job, Task
@@ -26,7 +27,9 @@ _BATCH_SECONDS, _BATCH_MOST = 0.1, 1024
 _SESSION_SETTINGS = ("models", "retries", "timeout", "max_cost")
 
 
-def pack(job: Job, env: Mapping[str, str | None], command: str, pool: Pool) -> worker.PackedJob:
+def pack(
+    job: Job[Any], env: Mapping[str, str | None], command: str, pool: Pool
+) -> worker.PackedJob:
     """The job with the project's code: the very source that was run here."""
     own = job.session
     sources = {
@@ -35,12 +38,14 @@ def pack(job: Job, env: Mapping[str, str | None], command: str, pool: Pool) -> w
         if module.__name__ != "__main__"
     }
     # A function from a module that no run imported may hold state that its source does not give.
-    home = sys.modules.get(getattr(job.fn, "__module__", ""))
+    home = sys.modules.get(getattr(job.work.fn, "__module__", ""))
     by_value = home is not None and home.__name__ in sources and not project.is_fresh(home)
     if by_value:
         cloudpickle.register_pickle_by_value(home)
     try:
-        pickled = cloudpickle.dumps(replace(job, session=None, reads=job.reads and Reads()))  # type: ignore[arg-type]
+        work = replace(job.work, inputs={}, fields=())  # the arguments come ready-made
+        sent = replace(job, work=work, reads=job.reads and Reads())
+        pickled = cloudpickle.dumps(replace(sent, session=None))  # type: ignore[arg-type]
     except Exception as error:
         message = f"can't be sent to other processes ({error}). Use the backend threading."
         raise UsageError(message) from None
@@ -67,8 +72,16 @@ def pack(job: Job, env: Mapping[str, str | None], command: str, pool: Pool) -> w
 class ProcessExecutor(ThreadExecutor):
     """Each of joblib's threads feeds one worker, with batches sized to take a tenth of a second."""
 
-    def __init__(self, pool: Pool, packed: worker.PackedJob, size: int, *settings: Any) -> None:
-        super().__init__(size, *settings)
+    def __init__(
+        self,
+        job: Job[Any],
+        deliver: Deliver,
+        limits: Limits,
+        size: int,
+        pool: Pool,
+        packed: worker.PackedJob,
+    ) -> None:
+        super().__init__(job, deliver, limits, size)
         self.pool, self.packed, self.name = pool, packed, uuid.uuid4().hex
 
     def work(self) -> None:
@@ -112,7 +125,7 @@ class ProcessExecutor(ThreadExecutor):
         return report.seconds
 
     def _call(self, batch: list[Task], alone: bool) -> worker.Report:
-        tasks = cloudpickle.dumps([task._replace(ticket=None) for task in batch])
+        tasks = cloudpickle.dumps([task._replace(slots=()) for task in batch])
         with self.pool.place(alone) as place:
             limit = self.timeout and self.timeout + _BATCH_SECONDS
             report = self.pool.call(place, limit, worker.perform, self.name, None, tasks)

@@ -10,8 +10,8 @@ from typing import Any
 
 from evalpipe.core.call import CALL
 from evalpipe.engine.executors.caller import Caller
-from evalpipe.engine.executors.executor import TICK, Executor
-from evalpipe.engine.invoke import Task
+from evalpipe.engine.executors.executor import TICK, Deliver, Executor, Limits
+from evalpipe.engine.invoke import Job, Task
 
 
 class _TimedOut(SystemExit):
@@ -21,8 +21,8 @@ class _TimedOut(SystemExit):
 class CallerExecutor(Executor):
     """One call at a time, on the thread that imported the function. A signal times it out."""
 
-    def __init__(self, caller: Caller, *settings: Any) -> None:
-        super().__init__(*settings)
+    def __init__(self, job: Job[Any], deliver: Deliver, limits: Limits, caller: Caller) -> None:
+        super().__init__(job, deliver, limits)
         self.caller = caller
 
     def submit(self, tasks: list[Task]) -> None:
@@ -59,8 +59,8 @@ class CallerExecutor(Executor):
 class ThreadExecutor(Executor):
     """joblib runs `size` workers that each take the next task, so a slow call holds up no other."""
 
-    def __init__(self, size: int, *settings: Any) -> None:
-        super().__init__(*settings)
+    def __init__(self, job: Job[Any], deliver: Deliver, limits: Limits, size: int) -> None:
+        super().__init__(job, deliver, limits)
         self.size, self._started = size, False
         self.tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
 

@@ -20,8 +20,7 @@ from evalpipe.core.errors import Stop
 from evalpipe.engine.command import watch_user_code
 from evalpipe.engine.environment import set_variables
 from evalpipe.engine.invoke import Job, Results
-from evalpipe.llm.exchange import Status
-from evalpipe.llm.ledger import UNATTRIBUTED
+from evalpipe.llm.ledger import UNATTRIBUTED, Status
 from evalpipe.llm.session import Session, Shared
 from evalpipe.traces import recording
 
@@ -71,7 +70,7 @@ class _PackedLoader(project.FreshLoader):
         return self.sources[self.name][1]
 
 
-_jobs: dict[str, Job] = {}
+_jobs: dict[str, Job[Any]] = {}
 _generations: dict[str, Shared] = {}
 _lock = threading.Lock()
 
@@ -99,18 +98,14 @@ def perform(name: str, packed: PackedJob | None, tasks: bytes | None) -> Report 
     job, began = _jobs[name], time.perf_counter()
     session = job.session
     with running(Call(session, UNATTRIBUTED, reads=job.reads)), inside(None):
-        results = [
-            job.results(Stop(session.stopped), task, job.call(task))
-            if session.stopped and not job.goes_on_after_stop
-            else job.run(task, job.call(task))
-            for task in cloudpickle.loads(tasks)
-        ]
+        unpickled = cloudpickle.loads(tasks)
+        results = [job.refusal(task) or job.run(task, job.call(task)) for task in unpickled]
     recording.flush()
     reads = job.reads.states.copy() if job.reads else {}
     return Report(results, time.perf_counter() - began, reads, session.stopped)
 
 
-def _unpack(packed: PackedJob) -> Job:
+def _unpack(packed: PackedJob) -> Job[Any]:
     if packed.generation not in _generations:  # a cluster's worker outlives the command before
         project.forget_modules()
         _jobs.clear()
@@ -133,10 +128,10 @@ def _unpack(packed: PackedJob) -> Job:
     )
     importing = Call(session, packed.stage, is_repeat=True)
     with running(importing), inside(importing):
-        job: Job = cloudpickle.loads(packed.job)
+        job: Job[Any] = cloudpickle.loads(packed.job)
     importing.has_ended = True
     if Status.REFUSED in session.failures_outside_rows:
         raise Stop(session.stopped)
     job.session = session
-    recording.prepare([job.fn])
+    recording.prepare([job.work.fn])
     return job

@@ -9,8 +9,8 @@ from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.fields import Field
 from evalpipe.core.mapping import Binding
 from evalpipe.core.paths import RowPath
-from evalpipe.core.score import metric_name
 from evalpipe.engine.pipeline import Pipeline
+from evalpipe.engine.planning.edges import evaluator_of, known_metrics
 from evalpipe.engine.samples import Samples
 from evalpipe.llm.model import Model
 from evalpipe.llm.session import JUDGE
@@ -87,18 +87,13 @@ def check_gates(
     gates: Mapping[str, Gate], evaluators: Sequence[Evaluator], sequential: bool
 ) -> dict[str, str]:
     """The evaluator behind each gated metric."""
-    known = {
-        metric_name(evaluator.name, {"name": score}): evaluator
-        for evaluator in evaluators
-        for score in evaluator.scores or [""]
-    }
     owners = {}
     for name in gates:
-        unknowable = (e for e in evaluators if e.scores is None and name.startswith(f"{e.name}_"))
-        owner = known.get(name) or max(unknowable, key=lambda e: len(e.name), default=None)
-        if owner is None:
-            message = f'There is a gate on "{name}", but no such metric.{suggest(name, known)}'
-            raise UsageError(message, ("gates", name))
+        if (owner := evaluator_of(name, evaluators)) is None:
+            hint = suggest(name, known_metrics(evaluators))
+            raise UsageError(
+                f'There is a gate on "{name}", but no such metric.{hint}', ("gates", name)
+            )
         if owner.builtin and owner.kind == "llm" and not owner.bounds:
             message = (
                 f'"{name}" has labels and no scores. Give them some: choices: {{yes: 1, no: 0}}.'
@@ -173,9 +168,9 @@ def check_baseline(
                     f'The evaluator of "{name}" differs from the baseline\'s in its settings, '
                     f"prompt or code, so their scores don't compare. To renew it, {renew}"
                 )
-            if not paired or paired < gate.min_scored * len(samples.numbers):
+            if not paired or paired < gate.min_scored * samples.rows:
                 raise UsageError(
-                    f"Only {paired} of {len(samples.numbers)} rows pair with the baseline's. "
+                    f"Only {paired} of {samples.rows} rows pair with the baseline's. "
                     f"To renew it, {renew}"
                 )
     return baseline

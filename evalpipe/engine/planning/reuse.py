@@ -8,7 +8,6 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -25,24 +24,16 @@ from evalpipe.core.target import Target
 from evalpipe.core.values import digest
 from evalpipe.engine.environment import variables
 from evalpipe.engine.pipeline import TARGET, Pipeline
+from evalpipe.engine.plan import Reuse
 from evalpipe.llm.model import Model
 from evalpipe.llm.settings import ModelSettings
-
-
-@dataclass(frozen=True)
-class Reuse:
-    """`is_cached` says whether whole results are kept. If not, `note` may say why."""
-
-    fingerprint: Fingerprint
-    is_cached: bool
-    note: str | None = None
 
 
 def reuse_of(work: Target | Evaluator, binding: Binding, pipeline: Pipeline) -> Reuse:
     name = getattr(work, "name", TARGET)
     parts = declared_parts(work.depends_on) | {
         "version": digest(None if work.version is None else str(work.version)),
-        "the inputs": digest([sorted(binding.sources), getattr(work, "scope", None)]),
+        "the inputs": digest([sorted(binding.sources), work.scope]),
     }
     if isinstance(work, Evaluator) and work.builtin:
         settings = {key: value for key, value in work.settings.items() if key != "model"}
@@ -59,7 +50,7 @@ def reuse_of(work: Target | Evaluator, binding: Binding, pipeline: Pipeline) -> 
         live = "it is a service over HTTP" if work.version is None else None
         return Reuse(Fingerprint(parts, live), is_cached=True)
     models = [model.settings(pipeline.session) for model in work.models]
-    parts["the prompt"] = digest(prompt_of(work))
+    parts["the prompt"] = digest(getattr(work.fn, "identity", [t.text for t in work.templates]))
     parts["the model"] = digest([[model.identity, model.price] for model in models])
     parts["evalpipe"] = own_code()
     live = next(filter(None, (model.live for model in models)), None)
@@ -67,18 +58,11 @@ def reuse_of(work: Target | Evaluator, binding: Binding, pipeline: Pipeline) -> 
     return Reuse(fingerprint, is_cached=not any(model.reads_remotely for model in models))
 
 
-def prompt_of(work: Target | Evaluator) -> list[str]:
-    """The templates of a prompt target or a judge, each after its role."""
-    if prompter := getattr(work.fn, "prompter", None):
-        return [prompter.template.text]
-    return [f"{role}: {template.text}" for role, template in getattr(work.fn, "messages", ())]
-
-
 def _of_function(
     name: str, work: Target | Evaluator, parts: dict[str, str], pipeline: Pipeline
 ) -> Reuse:
     fn = user_function(work)
-    env = pipeline.target.env if pipeline.target else {}
+    env = pipeline.env
     with variables(env):
         parts |= project_parts()
     parts |= {f"target.env.{key}": digest(value) for key, value in env.items()}

@@ -46,6 +46,7 @@ def _judge(
     )
     judgement = replace(judgement, optional=tuple(optional))
     options = {"bounds": (0, 1), "scores": (), **options}
+    options["templates"] = (judgement.prompter.template,)
     if model := judgement.prompter.model:
         options["models"] = (model,)
     else:

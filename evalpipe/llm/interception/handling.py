@@ -15,8 +15,9 @@ from evalpipe.core.loop import ENGINE, running_loop
 from evalpipe.core.secrets import is_credential_name
 from evalpipe.core.values import dumps
 from evalpipe.llm.endpoint import endpoint_of
-from evalpipe.llm.exchange import Exchange, Request, Status
+from evalpipe.llm.exchange import Exchange, Request
 from evalpipe.llm.interception.relay import Relay
+from evalpipe.llm.ledger import Status
 from evalpipe.llm.protocols import Recognised
 from evalpipe.llm.remote_reads import reads_remotely
 from evalpipe.llm.transports import Rejected, error_detail

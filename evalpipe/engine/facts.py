@@ -1,0 +1,85 @@
+"""What a finished execution adds to its run's summary: counts, cost, time and notes."""
+
+from datetime import UTC, datetime
+
+from evalpipe.cache.history import History, LastRun
+from evalpipe.cache.project import relative
+from evalpipe.core.call import Freshness, Usage
+from evalpipe.core.values import digest
+from evalpipe.engine import notes
+from evalpipe.engine.execution import Execution
+from evalpipe.engine.stage_run import StageRun
+from evalpipe.llm.ledger import UNATTRIBUTED
+from evalpipe.results.summary_types import RequestCounts, RunFacts, StageSummary
+
+
+def facts_of(execution: Execution, rows_a_turn: int | None) -> RunFacts:
+    """`rows_a_turn` is given if it took turns with the other runs of its sweep."""
+    plan, target = execution.plan, execution.target
+    stages = {run.stage.name: _stage_summary(run) for run in execution.stages}
+    usage, spent = Usage(), Usage()
+    requests: RequestCounts = {"sent": 0, "replayed": 0}
+    for run in execution.stages:
+        usage.add(run.stats.total_usage())
+        requests["replayed"] += run.stats.reused_requests
+    for name, account in plan.session.ledger.accounts.items():
+        spent.add(account.spent)
+        requests["sent"] += account.sent
+        requests["replayed"] += account.replayed
+        if name not in stages:
+            usage.add(account.outside_rows)
+    is_afresh = target is not None and target.stats.is_measured_afresh
+    commit, is_dirty = execution.command.git_state
+    return {
+        "overrides": plan.pipeline.overrides,
+        "stages": stages,
+        "requests": requests,
+        "timings": {"evaluators": plan.timings, "rows_a_turn": rows_a_turn if is_afresh else None},
+        "cost": usage.cost,
+        "spent": spent.cost,
+        "tokens": usage.tokens,
+        "seconds": round(execution.seconds, 3),
+        "created": datetime.now(UTC).isoformat(timespec="microseconds"),
+        "dataset": plan.pipeline.dataset.source,
+        "notes": list(dict.fromkeys(_notes(execution))),
+        "commit": commit,
+        "dirty": is_dirty,
+        "note": execution.command.options.note,
+    }
+
+
+def _stage_summary(run: StageRun) -> StageSummary:
+    summary = run.stats.summary()
+    if run.cache and run.stage.reuse and (live := run.stage.reuse.fingerprint.live):
+        summary["live"] = live
+    return summary
+
+
+def _notes(execution: Execution) -> list[str]:
+    plan, cache = execution.plan, execution.command.cache
+    found = list(plan.notes)
+    for run in execution.stages:
+        found += notes.of_stage(run)
+        if cache and _remember(run, cache.history):
+            found += notes.of_varying_requests(run)
+    found += notes.of_unattributed(plan.session.ledger.accounts[UNATTRIBUTED], plan.session)
+    if execution.target:
+        found += notes.of_n_jobs(execution.target, execution.seconds, execution.cpu_seconds)
+    found += plan.session.ledger.notes
+    if cache:
+        found += [f"skipped the damaged cache file {relative(p)}" for p in sorted(cache.damaged)]
+    return found
+
+
+def _remember(run: StageRun, history: History) -> bool:
+    """Record the stage for the next plan. True if it is a function that is just as it last was."""
+    stage, stats = run.stage, run.stats
+    if stage.reuse is None:
+        return False
+    fingerprint, last = stage.reuse.fingerprint, history.read(run.label)
+    # The rows count too, since an evaluator's hold the target's outputs, which may rightly differ.
+    state = digest([fingerprint.key, str(run.keys.checksum)])
+    is_settled = not (stats.errors or stats.fallbacks or run.plan.session.stopped)
+    typical = stats.typical() or last.typical
+    history.write(run.label, LastRun(fingerprint.outline(), typical, state if is_settled else None))
+    return stage.work.runs_user_code and last.settled == state and stage.freshness is Freshness.ANY

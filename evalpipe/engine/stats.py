@@ -1,0 +1,81 @@
+"""The counts, time and cost of one stage in one run."""
+
+from dataclasses import dataclass, field
+
+from evalpipe.core.call import Usage
+from evalpipe.engine.invoke import Outcome
+from evalpipe.llm.ledger import Account
+from evalpipe.results.summary_types import StageSummary
+
+
+@dataclass
+class StageStats:
+    """A stage's counts. `account` has what this command used, and `usage` what the results did."""
+
+    total: int
+    account: Account
+    done: int = 0
+    computed: int = 0
+    reused: int = 0
+    errors: int = 0
+    fallbacks: int = 0
+    missing: int = 0
+    """In a dry run, the results that the cache does not have."""
+    unknown: int = 0
+    """In a dry run, the samples whose inputs are missing upstream."""
+    reused_requests: int = 0
+    """Those behind the results that were reused whole."""
+    seconds: float = 0.0
+    provider_seconds: float = 0.0
+    is_measured_afresh: bool = True
+    usage: Usage = field(default_factory=Usage)
+
+    def count(self, outcome: Outcome, is_reused: bool, is_error: bool) -> None:
+        self.done += 1
+        if outcome.was_stopped and not outcome.usage:
+            return
+        if is_reused:
+            self.reused += 1
+        else:
+            self.computed += 1
+            self.provider_seconds += outcome.provider_seconds
+        if is_error:
+            self.errors += 1
+        elif outcome.is_fallback:
+            self.fallbacks += 1
+        if is_reused or outcome.any_replayed:
+            self.is_measured_afresh = False
+        self.seconds += outcome.seconds or 0.0
+        if outcome.usage:
+            self.usage.add(outcome.usage)
+
+    def typical(self) -> Usage | None:
+        """What one result used on average."""
+        if not (count := self.computed + self.reused):
+            return None
+        cost = self.usage.cost and self.usage.cost / count
+        return Usage(self.usage.input_tokens // count, self.usage.output_tokens // count, cost)
+
+    def total_usage(self) -> Usage:
+        """That of the results, and of the stage's requests that belong to no row."""
+        usage = Usage()
+        usage.add(self.usage)
+        usage.add(self.account.outside_rows)
+        return usage
+
+    def summary(self) -> StageSummary:
+        usage = self.total_usage()
+        replayed = self.account.replayed + self.reused_requests
+        return {
+            "computed": self.computed,
+            "reused": self.reused,
+            "errors": self.errors,
+            "fallbacks": self.fallbacks,
+            "requests": {"sent": self.account.sent, "replayed": replayed},
+            "input_tokens": usage.input_tokens,
+            "output_tokens": usage.output_tokens,
+            "tokens": usage.tokens,
+            "cost": usage.cost,
+            "spent": self.account.spent.cost,
+            "latency": self.seconds / (self.computed + self.reused) if self.seconds else None,
+        }
