@@ -15,7 +15,10 @@ from evalpipe.core.values import digest
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """`parts` names each thing that was hashed, so that a change can be explained."""
+    """The hash of all that bears on a stage's results.
+
+    `parts` names each thing that was hashed, so that a change can be explained.
+    """
 
     parts: dict[str, str]
     live: str | None = None

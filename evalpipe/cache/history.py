@@ -14,7 +14,9 @@ from evalpipe.core.values import digest, dumps
 
 @dataclass
 class LastRun:
-    """`parts` is the fingerprint in outline, and `typical` what one result used on average.
+    """What is remembered of a stage's latest run.
+
+    `parts` is the fingerprint in outline, and `typical` what one result used on average.
 
     `settled` is a hash of the fingerprint and the rows, if every request got its reply.
     """

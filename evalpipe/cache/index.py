@@ -33,8 +33,10 @@ class Index:
         if parts := [part for segment in segments if (part := self._entries(segment, since))]:
             high, low, made, number, row = map(np.concatenate, zip(*parts, strict=True))
             order = np.lexsort((-made, high))  # of equal keys, a search finds the first
-            self._high, self._low = high[order], low[order]
-            self._segment, self._row = number[order], row[order]
+            self._high = high[order]
+            self._low = low[order]
+            self._segment = number[order]
+            self._row = row[order]
 
     def __len__(self) -> int:
         return len(self._high)

@@ -9,7 +9,7 @@ from evalpipe.core.values import dumps
 
 
 class Keys:
-    """Hashes a row's mapped values, its trial, and its ordinal among rows with the same values.
+    """A maker of keys, from a row's mapped values, its trial, and its ordinal among equal rows.
 
     The ordinal keeps identical rows as separate samples.
     """

@@ -90,7 +90,7 @@ def named_variables(sources: Iterable[str]) -> list[str]:
 
 
 class FreshLoader(importlib.machinery.SourceFileLoader):
-    """Compiles the source. Python trusts a .pyc after a same-size edit within one second."""
+    """A loader that ignores .pyc files, which miss a same-size edit within one second."""
 
     def get_code(self, fullname: str) -> CodeType:
         self.source = self.get_data(self.path)
@@ -98,7 +98,7 @@ class FreshLoader(importlib.machinery.SourceFileLoader):
 
 
 class _FreshFinder:
-    """Acts only during a run."""
+    """An import finder that gives the project's modules a FreshLoader during a run."""
 
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, target: Any = None) -> Any:

@@ -39,7 +39,8 @@ class Reads:
             self.add(name, state_of(name))
 
     def start_hashing(self) -> None:
-        names, self.unhashed = self.unhashed, None
+        names = self.unhashed
+        self.unhashed = None
         for name in list(names or ()):
             self.note(name)
 

@@ -29,7 +29,10 @@ _GROUP_BYTES = 256 << 10
 
 @dataclass(frozen=True)
 class Segment:
-    """`label` names its stage or model. `states` has what had been read when it was written."""
+    """One Parquet file of the cache.
+
+    `label` names its stage or model. `states` has what had been read when it was written.
+    """
 
     path: Path
     label: str

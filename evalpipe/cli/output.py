@@ -28,7 +28,7 @@ def option(help: str, *names: str, metavar: str | None = None) -> Any:
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM."""
+    """An interruption by Ctrl-C or SIGTERM."""
 
     code = 130
 

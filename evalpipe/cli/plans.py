@@ -15,7 +15,7 @@ def print_plan(estimates: list[dict[str, Any]]) -> None:
             for key in ("path", "name", "run", "loader")
             if key in each["dataset"]
         )
-        trials = f" × {each['n_trials']} trials" * (each["n_trials"] > 1)
+        trials = f" × {each['n_trials']} trials" if each["n_trials"] > 1 else ""
         line(
             ("load", "cyan"), f"  {wording.plural(each['rows'], 'row')}{trials}  ", (source, "dim")
         )

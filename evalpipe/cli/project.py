@@ -35,7 +35,7 @@ def init(
         shutil.copyfile(source / _STARTER[name], folder / name)
     for name in kept:
         note(f"{folder / name} is there already, and was left as it is")
-    steps = f"cd {folder} && " * (folder != Path()) + "evalpipe run configs/rag.yaml"
+    steps = (f"cd {folder} && " if folder != Path() else "") + "evalpipe run configs/rag.yaml"
     listed = "".join(f"created {folder / name}\n" for name in created)
     report({"created": created, "kept": kept}, json, f"{listed}\nNext: {steps}")
 
@@ -54,7 +54,10 @@ def evaluators(
         report(entries[0] if name else entries, json, reference.page(entries))
     elif not name:
         rows = (
-            [each["name"] + " ↓" * (each["direction"] == "minimize"), *reference.in_short(each)]
+            [
+                each["name"] + (" ↓" if each["direction"] == "minimize" else ""),
+                *reference.in_short(each),
+            ]
             for each in entries
         )
         table(["name", "inputs", "params"], rows)

@@ -31,7 +31,7 @@ def show(
         print_json(runs[-1].summary | sweep.to_dict() | {"worst_rows": rows})
         return
     print_sweep(sweep, False, None, None)
-    of_run = f" of {sweep.labels[-1]}" * (len(runs) > 1)
+    of_run = f" of {sweep.labels[-1]}" if len(runs) > 1 else ""
     print_rows(rows, f"{'Rows with errors' if errors else 'Worst rows'}{of_run}", errors)
 
 

@@ -98,7 +98,8 @@ def run(
             with places.named():
                 sweep = execute(plans, command)
     except KeyboardInterrupt:
-        note("interrupted" + f". Finished work is kept; to go on: {again}" * options.cache)
+        kept = f". Finished work is kept; to go on: {again}" if options.cache else ""
+        note(f"interrupted{kept}")
         raise
     known = {text for plan in plans for text in plan.notes}
     for text in dict.fromkeys(t for each in sweep for t in each.summary["notes"] if t not in known):
@@ -177,7 +178,7 @@ def cache_info(json: Json = False, outputs: Outputs = None) -> None:
     from evalpipe.core.files import outputs_folder
 
     found = info(outputs_folder(outputs))
-    damage = f", and {found['damaged']} damaged files" * bool(found["damaged"])
+    damage = f", and {found['damaged']} damaged files" if found["damaged"] else ""
     held = f"{found['replies']:,} replies and {found['results']:,} results"
     report(found, json, f"{found['path']}: {held} in {_size(found['bytes'])}{damage}")
     for owner, kind in (("model", "replies"), ("stage", "results")):

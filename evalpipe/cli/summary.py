@@ -10,7 +10,9 @@ from evalpipe.results.sweep import Sweep
 
 _STYLES = {"better": "green", "worse": "red", "inconclusive": ""}
 _MARKS = {"better": " ▲", "worse": " ▼", "inconclusive": ""}
-_CAUSES, _SLICES, _VERDICTS = 3, 8, 12
+_CAUSES = 3
+_SLICES = 8
+_VERDICTS = 12
 
 
 def print_summary(sweep: Sweep) -> None:
@@ -19,7 +21,7 @@ def print_summary(sweep: Sweep) -> None:
     else:
         _sweep(sweep)
     for run, label in zip(sweep, sweep.labels, strict=True):
-        _faults(run, f"{label}: " * (len(sweep) > 1))
+        _faults(run, f"{label}: " if len(sweep) > 1 else "")
     if told := wording.early_stop(sweep[-1]):
         line(told)
     path = sweep.report or (sweep[0].path and len(sweep) == 1 and sweep[0].path / "report.html")
@@ -151,9 +153,9 @@ def _verdicts(sweep: Sweep) -> None:
         difference = wording.number(each["difference"], signed=True)
         facts = [difference, wording.interval(each["ci"], signed=True), wording.p_value(each["p"])]
         verdict = (wording.verdict(each).replace("needs ", ""), _STYLES[each["verdict"]])
-        rows.append([" " * (len(sweep) > 2) + each["metric"], *facts, verdict])
+        rows.append([(" " if len(sweep) > 2 else "") + each["metric"], *facts, verdict])
     line()
-    candidate = f"{sweep.labels[1]} " * (len(sweep) == 2)
+    candidate = f"{sweep.labels[1]} " if len(sweep) == 2 else ""
     line((f"{candidate}against {sweep.labels[0]}", "bold"))
     table(["metric", "change", "interval", "p", "verdict"], rows, right=[1, 3])
     if len(shown) < len(every):
@@ -181,7 +183,7 @@ def print_regressions(sweep: Sweep) -> None:
     """The rows that lost most, for each metric in which any did."""
     rows = [
         [
-            f"{sweep.label(each['candidate'])} " * (len(sweep) > 2) + each["metric"],
+            (f"{sweep.label(each['candidate'])} " if len(sweep) > 2 else "") + each["metric"],
             f"{each['rows_worse']:,}",
             ", ".join(
                 f"{r['row_id']} ({r['base']:.3g} → {r['candidate']:.3g})"

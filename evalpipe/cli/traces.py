@@ -43,7 +43,7 @@ def traces_import(
 
     each = [api.import_file(file, outputs) for file in files]
     counts = {key: sum(found[key] for found in each) for key in each[0]}
-    known = f"; {counts['duplicates']:,} were there already" * bool(counts["duplicates"])
+    known = f"; {counts['duplicates']:,} were there already" if counts["duplicates"] else ""
     report(
         counts, json, f"Imported {counts['spans']:,} spans of {counts['traces']:,} traces{known}."
     )
@@ -109,7 +109,7 @@ def traces_show(id: str, json: Json = False, outputs: Outputs = None) -> None:
         tokens = f" · {step['tokens']:,} tokens" if step["tokens"] else ""
         facts = f"  {step['kind']} · {step['seconds']:.3f} s{tokens}"
         line(
-            (indent[:-2] + "├ " * bool(depth), "dim"),
+            (indent[:-2] + ("├ " if depth else ""), "dim"),
             (step["name"], "bold"),
             (facts, "dim"),
             whole=True,

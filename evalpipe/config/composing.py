@@ -27,7 +27,10 @@ _MARK = "__file"
 
 @dataclass
 class Composed:
-    """`files` has each file that took part, with the key under which it did."""
+    """A spec after composition.
+
+    `files` has each file that took part, with the key under which it did.
+    """
 
     document: dict[str, Any]
     files: list[tuple[Key, YamlFile]]
@@ -37,6 +40,8 @@ class Composed:
 
 @dataclass
 class Composer:
+    """A main file and the config groups that its `defaults` lead to."""
+
     main: YamlFile
     _files: dict[str, YamlFile | UsageError] = field(default_factory=dict)
     _groups: dict[str, list[str]] = field(default_factory=dict)
@@ -75,11 +80,14 @@ class Composer:
             return
         self._files[name] = file
         entries = file.value.get("defaults") if isinstance(file.value, dict) else None
-        for entry in entries if isinstance(entries, list) else ():
-            for text in entry if isinstance(entry, dict) else [str(entry)]:
-                path = re.sub(r"^(optional |override )+|@.*|\.ya?ml$", "", text)
-                path = path[1:] if path.startswith("/") else (Path(name).parent / path).as_posix()
-                self._add_group(path) if isinstance(entry, dict) else self._add_file(path)
+        if isinstance(entries, list):
+            for entry in entries:
+                for text in entry if isinstance(entry, dict) else [str(entry)]:
+                    path = re.sub(r"^(optional |override )+|@.*|\.ya?ml$", "", text)
+                    path = (
+                        path[1:] if path.startswith("/") else (Path(name).parent / path).as_posix()
+                    )
+                    self._add_group(path) if isinstance(entry, dict) else self._add_file(path)
 
     def _add_file(self, name: str) -> None:
         paths = (self.main.path.parent / f"{name}{suffix}" for suffix in _SUFFIXES)

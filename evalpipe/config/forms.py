@@ -126,7 +126,9 @@ def _keys_at(key: Key) -> list[str]:
 def json_schema() -> dict[str, Any]:
     """The JSON Schema of a spec file, short forms included. Nothing is required of one file."""
     schema = Spec.model_json_schema()
-    keys, text, nothing = schema["properties"], {"type": "string"}, {"type": "null"}
+    keys = schema["properties"]
+    text = {"type": "string"}
+    nothing = {"type": "null"}
 
     def either(place: dict[str, Any], key: str, *others: Any) -> None:
         described = {name: place[key][name] for name in place[key].keys() & {"description"}}

@@ -98,8 +98,9 @@ def masked(document: Any, key: Key = ()) -> Any:
     """The document without those secrets."""
 
     def mask(key: Key, value: Any) -> Any:
-        for secret in _secrets_in(key, value) if isinstance(value, str) else ():
-            value = value.replace(secret, MASK)
+        if isinstance(value, str):
+            for secret in _secrets_in(key, value):
+                value = value.replace(secret, MASK)
         return value
 
     return rewritten(document, mask, key)

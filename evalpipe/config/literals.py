@@ -32,6 +32,8 @@ def rewritten(value: Any, change: Callable[[Key, Any], Any], key: Key = ()) -> A
 
 
 class Literals:
+    """The values that tokens stand for while a spec passes through OmegaConf."""
+
     def __init__(self) -> None:
         self._values: list[Any] = []
 

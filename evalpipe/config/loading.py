@@ -95,12 +95,16 @@ def load_plans(path: Path, texts: Sequence[str], command: Command) -> tuple[list
         Composer(main),
         Builder(Names(Path() if is_data else path.parent), command),
     )
-    places, plans, used, builds = Places([((), main)]), [], set(), []
+    places = Places([((), main)])
+    plans = []
+    used = set()
+    builds = []
     combinations = overrides.sweep(texts)
     for given in combinations:
         with places.named():
             composed = composer.compose(given)
-            places.files, places.overrides = composed.files, composed.overrides
+            places.files = composed.files
+            places.overrides = composed.overrides
             document = {"name": path.stem} | composed.document
             for override in composed.overrides:
                 document = overrides.apply(document, override)
@@ -108,7 +112,9 @@ def load_plans(path: Path, texts: Sequence[str], command: Command) -> tuple[list
             plans.append(plan(builds[-1](None), command))
             used |= _used(composed.overrides, document, plans[-1])
     for name in {o.name for o in places.overrides if o.key[0] in ("model", "judge", "vars")} - used:
-        hint = ' Pass it to the target, as in params: {model: "${model}"}.' * (name == "model")
+        hint = (
+            ' Pass it to the target, as in params: {model: "${model}"}.' if name == "model" else ""
+        )
         raise UsageError(
             f"The override of `{name}` would change nothing: {path} never uses it.{hint}"
         )

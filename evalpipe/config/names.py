@@ -29,7 +29,10 @@ def start_afresh() -> None:
 
 @dataclass(frozen=True)
 class Names:
-    """`home` is the spec's folder."""
+    """A finder of the files and functions that one spec names.
+
+    `home` is the spec's folder.
+    """
 
     home: Path
 
@@ -62,7 +65,7 @@ class Names:
         place, _, name = reference.rpartition(":")
         if not place or not name.replace(".", "_").isidentifier():
             fixed = ":".join(reference.rsplit(".", 1))
-            hint = f' Did you mean "{fixed}"?' * (":" not in reference and ":" in fixed[:-3])
+            hint = f' Did you mean "{fixed}"?' if ":" not in reference and ":" in fixed[:-3] else ""
             raise UsageError(f'names "{reference}", which should be module:function.{hint}')
         found: Any = self._import(place)
         for step in name.split("."):
@@ -127,7 +130,11 @@ class Names:
 
     def _where(self, text: str) -> str:
         is_relative = not Path(text).expanduser().is_absolute()
-        return " beside the spec or in the current folder" * (is_relative and len(self.folders) > 1)
+        return (
+            " beside the spec or in the current folder"
+            if is_relative and len(self.folders) > 1
+            else ""
+        )
 
     def near(self, text: str) -> str:
         pattern = "/".join("*" * len(Path(text).parts[-3:])) + glob.escape(Path(text).suffix)

@@ -27,7 +27,7 @@ _RIVALS = {
 
 @dataclass(frozen=True)
 class Override:
-    """`key=value`, `+key=value`, or `~key`, which removes the key."""
+    """One override: `key=value`, `+key=value`, or `~key`, which removes the key."""
 
     sign: str
     name: str
@@ -100,7 +100,9 @@ def is_prompt(key: Key) -> bool:
 
 def apply(document: dict[str, Any], override: Override) -> dict[str, Any]:
     """The document with the override. The key need not be there, nor in its long form."""
-    document, key, value = copy.deepcopy(document), list(override.key), override.value
+    document = copy.deepcopy(document)
+    key = list(override.key)
+    value = override.value
     if key == ["dataset"] and isinstance(value, str):
         key.append("path")
     if len(key) > 1 and key[0] in ("model", "judge") and isinstance(document.get(str(key[0])), str):

@@ -93,6 +93,8 @@ class HttpSpec(Strict):
 
 
 class StageSpec(Strict):
+    """The keys that the target and the evaluators have in common."""
+
     inputs: dict[str, Source] = Field(
         default={}, description="An argument: a column, a JSONPath or {fn: module:function}."
     )

@@ -43,6 +43,8 @@ def scalar(text: str, key: Key) -> Any:
 
 @dataclass
 class YamlFile:
+    """A parsed YAML file, with the line of each key."""
+
     path: Path
     text: str
     value: Any = None

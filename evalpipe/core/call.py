@@ -22,7 +22,10 @@ _COUNTING = threading.Lock()
 
 @dataclass(slots=True)
 class Usage:
-    """Tokens and dollars. One request at an unknown price makes the cost None, never too low."""
+    """The tokens and dollars of some requests.
+
+    One request at an unknown price makes the cost None, never too low.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -158,7 +161,7 @@ def running(call: Call) -> Iterator[None]:
 
 
 class inside:
-    """Inside, code works for this call. With None it is no part of the app."""
+    """A block in which code works for this call. With None, the code is no part of the app."""
 
     __slots__ = ("_call", "_tokens")
 

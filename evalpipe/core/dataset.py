@@ -8,7 +8,7 @@ from evalpipe.core.table import Table
 
 @dataclass(frozen=True)
 class Dataset:
-    """Rows under the user's own column names.
+    """A dataset: rows under the user's own column names.
 
     `id_column` holds a distinct value for each row; without one, a row's id is its number from 1.
     `source` says where the rows came from, and is stored with the run.

@@ -29,7 +29,7 @@ class Misfit(RowError):
 
 
 class Stop(Exception):
-    """No further call should be made: the key was refused, the budget is spent, or the like."""
+    """A signal that no further call should be made, as when the budget is spent."""
 
 
 @contextmanager

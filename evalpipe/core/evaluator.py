@@ -247,7 +247,7 @@ def _schema(field: Field) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class _Validated:
-    """Calls a function with inputs that a pydantic model has checked and given defaults."""
+    """A function whose inputs a pydantic model checks and gives defaults."""
 
     fn: Callable[..., Any]
     model: type[BaseModel]

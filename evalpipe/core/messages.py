@@ -55,7 +55,10 @@ class UnknownShape(Misfit):
 
 @dataclass(frozen=True)
 class ToolCall:
-    """`arguments` is None where none were written down."""
+    """A model's call of a tool.
+
+    `arguments` is None where none were written down.
+    """
 
     name: str
     arguments: Any = None
@@ -64,7 +67,10 @@ class ToolCall:
 
 @dataclass
 class Message:
-    """`role` is system, user, assistant or tool. A tool's message answers `tool_call_id`."""
+    """One message of a conversation.
+
+    `role` is system, user, assistant or tool. A tool's message answers `tool_call_id`.
+    """
 
     role: str
     text: str = ""

@@ -21,7 +21,9 @@ class NoMatch(RowError):
 
 @dataclass(frozen=True)
 class RowPath:
-    """Plain steps are walked here, which is quick and can say which step failed.
+    """A path to a value in a row.
+
+    Plain steps are walked here, which is quick and can say which step failed.
 
     What follows the first filter, slice or `..` is left to the JSONPath library, as `rest`.
     """

@@ -58,8 +58,9 @@ def without_credentials(settings: Any) -> Any:
     if isinstance(settings, dict):
         kept = {name: item for name, item in settings.items() if not is_credential_name(str(name))}
         return {name: without_credentials(item) for name, item in kept.items()}
-    for secret in secrets_in_url(settings) if isinstance(settings, str) else ():
-        settings = settings.replace(secret, MASK)
+    if isinstance(settings, str):
+        for secret in secrets_in_url(settings):
+            settings = settings.replace(secret, MASK)
     return settings
 
 

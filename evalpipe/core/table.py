@@ -24,6 +24,8 @@ _PLAIN = {str, int, float, bool, list, dict, type(None)}
 
 
 class _Block(NamedTuple):
+    """Where one batch's columns are kept."""
+
     start: int
     size: int
     extents: dict[str, tuple[int, int]]
@@ -56,7 +58,7 @@ def rows_per_batch(rows: int, size: int) -> int:
 
 
 class Table:
-    """Batches kept as JSON text, in memory while small and in a temporary file beyond that.
+    """A table whose batches are JSON text, in memory while small and in a temporary file beyond.
 
     Every read gives fresh values, so what a user's function does to them stays with that function.
     """

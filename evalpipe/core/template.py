@@ -27,7 +27,7 @@ def _parse(text: str) -> tuple[list[str], list[str]]:
 
 @dataclass(frozen=True)
 class Template:
-    """Text in which `{name}` and `{{ name }}` are filled, once. All else stays as typed."""
+    """A text in which `{name}` and `{{ name }}` are filled, once. All else stays as typed."""
 
     text: str
 

@@ -121,7 +121,9 @@ def _publish(name: str, new: Reading, tags: Sequence[str], outputs: Outputs, app
     select(new, Selection(), {})
     tags = [tags] if isinstance(tags, str) else tags
     while True:
-        versions, rows, kept_tags = _versions(folder), new, []
+        versions = _versions(folder)
+        rows = new
+        kept_tags = []
         if versions:
             latest = ParquetReader(versions[max(versions)])
             kept_tags = latest.facts["tags"]

@@ -23,7 +23,7 @@ _PLAIN_ID = re.compile(r"[\w.:/#-]{1,64}", re.ASCII)
 
 
 class Selection(Strict):
-    """Applied in this order: rename, id, where, sample, limit."""
+    """A choice of rows, applied in this order: rename, id, where, sample, limit."""
 
     id: str | bool | None = Field(
         default=None,

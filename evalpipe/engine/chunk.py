@@ -12,7 +12,7 @@ from evalpipe.core.table import Batch, pick
 
 @dataclass(eq=False)
 class Chunk:
-    """Consecutive samples, held until every stage is done with them all.
+    """A stretch of consecutive samples, held until every stage is done with them all.
 
     `start` is the place of the first in the run. `batch` has the dataset's columns and the
     target's, and `results` each evaluator's columns.

@@ -83,7 +83,8 @@ class Command:
         """Have the app imported afresh, if it was last imported under other variables."""
         if env != self._imported_under:
             project.forget_modules(package)
-            self._imported_under, self._app_package = env, package
+            self._imported_under = env
+            self._app_package = package
             self._apps_folder = None
             self._forget_reads()
 

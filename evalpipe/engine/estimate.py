@@ -62,7 +62,9 @@ class Estimator:
     def _work(self, run: StageRun, is_looked_up: bool) -> dict[str, Any]:
         stage = run.stage
         if stage.reuse is None:
-            reusable, count, why = 0, run.stats.total, "quicker than the cache"
+            reusable = 0
+            count = run.stats.total
+            why = "quicker than the cache"
             each: Usage | None = Usage()
         else:
             last = self.command.cache.history.read(run.label) if self.command.cache else LastRun()

@@ -317,7 +317,9 @@ def _starts_over(call: Call) -> bool:
     for exchange in call.exchanges:
         call.reply_keys.discard(exchange.key or b"")
     call.freshness = Freshness.SENT_NOW
-    call.exchanges, call.spans, call.usage = [], [], None
+    call.exchanges = []
+    call.spans = []
+    call.usage = None
     call.waited = call.replayed_seconds = 0.0
     return True
 

@@ -55,7 +55,8 @@ class Probe:
         count = len(self._held)
         if not self.is_open:
             count = max(0, FIRST - self._seen - self._missed - self._running)
-        released, self._held = self._held[:count], self._held[count:]
+        released = self._held[:count]
+        self._held = self._held[count:]
         self._running += len(released)
         return released
 
@@ -97,9 +98,10 @@ class Probe:
         if is_enough and self._target and self._missed:
             with self._target.located():
                 raise UsageError(f"finds no output: {self._miss}", ("http", "output"))
-        for (stage, name), reason in self._unproven.items() if is_enough and self._seen else ():
-            with self._stages[stage].located():
-                raise misfit(self._stages[stage].binding, name, reason, "output")
+        if is_enough and self._seen:
+            for (stage, name), reason in self._unproven.items():
+                with self._stages[stage].located():
+                    raise misfit(self._stages[stage].binding, name, reason, "output")
 
 
 def _has_reply_path(target: Target) -> bool:

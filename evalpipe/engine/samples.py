@@ -12,7 +12,10 @@ from evalpipe.data.selection import input_keys, row_keys, shuffled
 
 @dataclass(frozen=True)
 class Samples:
-    """`table` has the dataset's columns, renamed where a run has its own of that name."""
+    """The rows of a dataset, each repeated for its trials.
+
+    `table` has the dataset's columns, renamed where a run has its own of that name.
+    """
 
     table: Table
     id_column: str | None

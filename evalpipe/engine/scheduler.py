@@ -92,7 +92,8 @@ class Scheduler:
             self.close()
 
     def close(self) -> None:
-        executors, self._executors = self._executors, {}
+        executors = self._executors
+        self._executors = {}
         for executor in executors.values():
             executor.close()
 

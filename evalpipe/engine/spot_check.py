@@ -11,6 +11,8 @@ ROWS = 3
 
 
 class Finding(Enum):
+    """What running one cached row again showed."""
+
     AGREES = "the cached results agree with fresh ones"
     STALE = "a cached result differs from two equal fresh ones"
     SAYS_NOTHING = "the function is not repeatable, or could not be run"
@@ -28,7 +30,10 @@ class Hit:
 
 @dataclass
 class SpotCheck:
-    """Hits wait here while any check is running, and are then reused or computed again."""
+    """The check of one stage's cached results.
+
+    Hits wait here while any check is running, and are then reused or computed again.
+    """
 
     checked: int = 0
     finding: Finding = Finding.AGREES
@@ -66,7 +71,8 @@ class SpotCheck:
         """The hits that need wait no longer."""
         if self._running:
             return []
-        released, self._held = self._held, []
+        released = self._held
+        self._held = []
         return released
 
     def note(self, stage: str, reused: int) -> str | None:

@@ -25,6 +25,8 @@ _MOST_CELLS = 400_000_000
 
 @dataclass(frozen=True)
 class _Counter:
+    """A counter of each class's true and false predictions."""
+
     positive: str | None
     average: Average
     beta: float
@@ -59,7 +61,9 @@ class _Counter:
         guess, truth = (np.array([places.get(x, -1) for x in side]) for side in (predicted, true))
         flags = np.zeros((len(true), 3, len(labels) + 1), np.int8)
         rows = np.arange(len(true))
-        flags[rows, 0, guess], flags[rows, 1, truth], flags[rows, 2, truth] = 1, 1, guess == truth
+        flags[rows, 0, guess] = 1
+        flags[rows, 1, truth] = 1
+        flags[rows, 2, truth] = guess == truth
         counted = np.array([bool(label) for label in true], np.int8)[:, None]
         return np.hstack([flags[:, :, :-1].reshape(len(true), -1) * counted, counted])
 

@@ -44,6 +44,8 @@ def _cosines(output: list[str], expected: list[Any], vectors: Any) -> list[float
 
 @dataclass(frozen=True)
 class _ThroughProvider:
+    """A similarity metric whose embeddings come from a provider."""
+
     model: Model
 
     async def __call__(self, output: list[str], expected: list[Any]) -> list[float | None]:

@@ -68,7 +68,7 @@ def in_short(each: dict[str, Any]) -> list[str]:
         if p["required"] or each["kind"] != "llm" or p["name"] not in _OF_EVERY_JUDGE
     ]
     return [
-        ", ".join(item["name"] + "?" * (not item["required"]) for item in items)
+        ", ".join(item["name"] + ("?" if not item["required"] else "") for item in items)
         for items in (each["inputs"], params)
     ]
 
@@ -86,7 +86,7 @@ def page(listed: list[dict[str, Any]]) -> str:
         lines += ["", f"## {family.capitalize()}", "", "| Name | Inputs | Params | What it gives |"]
         lines.append("| --- | --- | --- | --- |")
         for each in (each for each in listed if each["family"] == family):
-            name = f"`{each['name']}`" + " ↓" * (each["direction"] == "minimize")
+            name = f"`{each['name']}`" + (" ↓" if each["direction"] == "minimize" else "")
             cells = [name, *in_short(each), each["description"].replace("\n\n", " ")]
             lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)

@@ -19,7 +19,10 @@ _UNREAD_LIST = re.compile(r"(?:array|tensor)?[\[({].*[\])}]", re.DOTALL)
 
 
 class Ranking(NamedTuple):
-    """`hits` has the rank, from 1, and the grade of each relevant id among the first `k`."""
+    """A ranked list of ids, as the metrics need it.
+
+    `hits` has the rank, from 1, and the grade of each relevant id among the first `k`.
+    """
 
     hits: list[tuple[int, float]]
     grades: list[float]

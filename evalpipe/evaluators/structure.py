@@ -52,6 +52,8 @@ def _check_pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Ite
 
 @dataclass(frozen=True)
 class _FitsSchema:
+    """A check of outputs against one JSON Schema."""
+
     schema: dict[str, Any]
     allow_fence: bool
 

@@ -31,7 +31,7 @@ _NO_KEY = re.compile(
 
 
 class Channel:
-    """Requests to one endpoint. `key_hint` ends the message if the endpoint refuses the key."""
+    """The way to one endpoint, with its limiter and retries. `key_hint` explains a refused key."""
 
     def __init__(
         self,
@@ -67,7 +67,9 @@ class Channel:
         """
         if self._lost_since_answer >= _DEAD_AFTER and self.switch.latches:
             raise self.switch.stop(f"{self.name} keeps failing: {self._last_loss}")
-        began, timeouts, attempt = time.monotonic(), 0, 0
+        began = time.monotonic()
+        timeouts = 0
+        attempt = 0
         while True:
             self.switch.check()
             flight = await self.limiter.turn(tokens, is_retry=attempt > 0)
@@ -81,7 +83,8 @@ class Channel:
                 failure, pause = error, self._pause_after(error, flight, attempt)
             else:
                 self.limiter.answered(flight, call.stage)
-                self.has_answered, self._answered_at = True, time.monotonic()
+                self.has_answered = True
+                self._answered_at = time.monotonic()
                 self._lost_since_answer = 0
                 return reply
             if attempt >= self.retries or timeouts > 1 or not may_retry:

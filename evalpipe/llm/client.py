@@ -73,7 +73,7 @@ def with_schema(messages: list[Message], schema: dict[str, Any]) -> list[Message
 
 
 class Client:
-    """evalpipe's own requests to one model in one session. It runs on the engine's loop.
+    """The client for evalpipe's own requests to one model. It runs on the engine's loop.
 
     A request is keyed as it is asked for here, before any transport translates it.
     """

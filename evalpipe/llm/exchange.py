@@ -34,7 +34,10 @@ _SAMPLES = threading.Lock()
 
 @dataclass(slots=True)
 class Request:
-    """`content` is all that can change the reply, and is what the key hashes."""
+    """A request to a model.
+
+    `content` is all that can change the reply, and is what the key hashes.
+    """
 
     content: bytes
     messages: Sequence[dict[str, Any]] = ()
@@ -46,7 +49,10 @@ class Request:
 
 
 class Exchange:
-    """It ends in `replay`, `answer` or `fail`. As a context manager, an exception fails it."""
+    """One model request, from its key to its reply.
+
+    It ends in `replay`, `answer` or `fail`. As a context manager, an exception fails it.
+    """
 
     def __init__(self, call: Call, endpoint: Endpoint, request: Request) -> None:
         self.call = call
@@ -121,7 +127,9 @@ class Exchange:
 
     def answer(self, reading: Reading, content_type: str) -> None:
         """A reply came with the status 200. It is paid for, and stored if it is whole."""
-        call, endpoint, replies = self.call, self.endpoint, self.call.session.replies
+        call = self.call
+        endpoint = self.endpoint
+        replies = self.call.session.replies
         usage = endpoint.settings.usage(reading.usage)
         is_kept = False
         if replies and self.key and reading.is_whole and not _holds_secret(reading):
@@ -181,13 +189,14 @@ class Exchange:
     def _key_of_branch(self) -> bytes | None:
         """Threads that make the same request race, so each looks for the sample that it had."""
         call, replies = self.call, self.call.session.replies
-        for key in self._free_keys() if replies else ():
-            assert replies
-            found = replies.find(self.endpoint.group, key, call.freshness, "", False)
-            if not isinstance(found, StoredReply):
-                break
-            if found.branch == self.branch:
-                return key
+        if replies:
+            for key in self._free_keys():
+                assert replies
+                found = replies.find(self.endpoint.group, key, call.freshness, "", False)
+                if not isinstance(found, StoredReply):
+                    break
+                if found.branch == self.branch:
+                    return key
         return None
 
     def _end(

@@ -46,7 +46,7 @@ class Status(Enum):
 
 
 class Room(Enum):
-    """Whether the budget has room for one more request."""
+    """The answer to whether the budget has room for one more request."""
 
     YES = "yes"
     WAIT = "not until requests in flight have been paid"

@@ -16,8 +16,10 @@ class Bucket:
     """A rate, with room for a burst. Taking more than there is runs into debt."""
 
     def __init__(self, rate: float, burst: float, level: float | None = None) -> None:
-        self.rate, self.burst = rate, burst
-        self.level, self.at = burst if level is None else level, time.monotonic()
+        self.rate = rate
+        self.burst = burst
+        self.level = burst if level is None else level
+        self.at = time.monotonic()
 
     def wait(self, now: float) -> float:
         """Seconds until one more can be taken."""
@@ -137,7 +139,8 @@ class Limiter:
 
     def _launch(self, now: float, tokens: float) -> Flight:
         if not self._sent:
-            self._round_start, self._alone_until = now, now + _FIRST_REPLY
+            self._round_start = now
+            self._alone_until = now + _FIRST_REPLY
         for bucket in self._buckets():
             bucket.level -= tokens if bucket is self.tokens else 1
         self._sent += 1
@@ -175,7 +178,9 @@ class Limiter:
         # Requests go in waves, a refusal's round trip apart, so that a new 429 stops the rest.
         gap = max(0.02, 2 * max(seconds for _, seconds in self._refusals))
         self._waves = Bucket(self._wave / min(gap, 0.25), self._wave)
-        self._refusals, self._round_first, self._round_start = [], self._sent, now
+        self._refusals = []
+        self._round_first = self._sent
+        self._round_start = now
 
     def _set_pace(self, rate: float, now: float) -> None:
         self._pace = Bucket(rate, max(1, rate), math.ceil(rate * 0.8))

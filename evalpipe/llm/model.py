@@ -30,7 +30,8 @@ class Model:
             raise UsageError(
                 f'Model has no option "{option}".{hint} Provider settings go in params.'
             )
-        self.name, self.options = name, options
+        self.name = name
+        self.options = options
         self._key = (name, digest(options)) if options else name
 
     def __repr__(self) -> str:

@@ -58,7 +58,7 @@ def provider_at(url: str) -> str | None:
 
 
 class Price(Strict):
-    """US dollars per million tokens."""
+    """A model's price, in US dollars per million tokens."""
 
     input: float = Field(ge=0)
     output: float = Field(default=0, ge=0)

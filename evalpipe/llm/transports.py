@@ -109,7 +109,7 @@ def error_detail(body: bytes) -> str:
 
 
 class Direct:
-    """Posts to an endpoint that speaks the OpenAI format."""
+    """A transport that posts to an endpoint that speaks the OpenAI format."""
 
     def __init__(self, settings: ModelSettings) -> None:
         self.base = (settings.endpoint or "").rstrip("/").removesuffix("/chat/completions")
@@ -141,7 +141,7 @@ def import_litellm() -> Any:
 
 
 class LiteLLM:
-    """Lets litellm translate the request for any provider."""
+    """A transport that lets litellm translate the request for any provider."""
 
     def __init__(self, settings: ModelSettings) -> None:
         self.loading: asyncio.Future[Any] | None = None

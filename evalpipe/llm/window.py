@@ -25,7 +25,9 @@ class _Latencies:
 
 
 class Window:
-    """Triples each round trip until there is a sign of a limit, then grows by a tenth.
+    """The number of requests that may be in flight.
+
+    It triples each round trip until there is a sign of a limit, then grows by a tenth.
 
     A server that queues gives no sign but time: there, requests sent under four times the load
     take four times as long. So latencies are kept by load, and by stage, since prompts differ.
@@ -51,7 +53,8 @@ class Window:
     def limit(self, size: float) -> None:
         """The server has shown that it takes no more than this."""
         if not self.is_fixed:
-            self.size, self._growth = max(1, min(self.size, size)), 0.1
+            self.size = max(1, min(self.size, size))
+            self._growth = 0.1
 
     def slow_down(self) -> None:
         """The server has shown that it has a limit, though not what it is."""

@@ -74,18 +74,14 @@ def tradeoff(sweep: Sweep) -> dict[str, Any] | None:
     if all(s["cost"] is not None for s in stages) and any(s["cost"] for s in stages):
         lines = (run.summary["rows"] * run.n_trials for run in sweep)
         xs = [1000 * stage["cost"] / count for stage, count in zip(stages, lines, strict=True)]
-        title, unit, shown = (
-            "cost",
-            "the target's cost for 1,000 rows",
-            wording.dollars(max(xs) * 1.15),
-        )
+        title = "cost"
+        unit = "the target's cost for 1,000 rows"
+        shown = wording.dollars(max(xs) * 1.15)
     else:
         xs = [stage["latency"] or 0.0 for stage in stages]
-        title, unit, shown = (
-            "latency",
-            "the target's mean latency",
-            wording.duration(max(xs) * 1.15),
-        )
+        title = "latency"
+        unit = "the target's mean latency"
+        shown = wording.duration(max(xs) * 1.15)
     plots = []
     for name in [name for name in shared if sweep[0].metric(name).bounded()][:6]:
         figures = [wording.figure(run, name) for run in sweep]

@@ -52,7 +52,7 @@ def markdown(sweep: Sweep) -> str:
     is_whole = all(run.is_complete for run in sweep)
     outcome = "passed" if sweep.passed else "a gate failed" if is_whole else "incomplete"
     has_gates = any(run.summary["gates"] for run in sweep)
-    ending = f": {'✅' if sweep.passed else '❌'} {outcome}" * (has_gates or not is_whole)
+    ending = f": {'✅' if sweep.passed else '❌'} {outcome}" if has_gates or not is_whole else ""
     lines = [f"### {_text(sweep[0].name)}{ending}", ""]
     lines += _table(
         ["Metric", "Candidate", "Difference", "Interval", "p", "Verdict"],
@@ -79,7 +79,7 @@ def markdown(sweep: Sweep) -> str:
             wording.money(run),
             wording.early_stop(run),
         ]
-        heading = f"**{_text(sweep.label(run.id))}**: " * (len(sweep) > 1)
+        heading = f"**{_text(sweep.label(run.id))}**: " if len(sweep) > 1 else ""
         lines += [
             heading + _text(" · ".join(filter(None, [*facts, run.summary["incomplete"]]))),
             "",

@@ -12,18 +12,24 @@ _PLAIN_SECONDS = 10
 
 
 class Progress:
-    """It only reads the stages' stats, from its own thread, and so costs the run nothing."""
+    """A display of each stage's progress.
+
+    It only reads the stages' stats, from its own thread, and so costs the run nothing.
+    """
 
     def __init__(self, is_shown: bool) -> None:
         self.is_shown = is_shown
-        self._label, self._began = "", time.monotonic()
+        self._label = ""
+        self._began = time.monotonic()
         self._all_stats: Mapping[str, Any] = {}
         self._done = threading.Event()
         self._live: Any = None
 
     def watch(self, label: str, all_stats: Mapping[str, Any]) -> None:
         if all_stats != self._all_stats:
-            self._label, self._all_stats, self._began = label, all_stats, time.monotonic()
+            self._label = label
+            self._all_stats = all_stats
+            self._began = time.monotonic()
 
     def __enter__(self) -> Self:
         if self.is_shown and sys.stderr.isatty():
@@ -60,7 +66,8 @@ class Progress:
         from rich.text import Text
 
         grid = Table.grid(padding=(0, 1))
-        grid.title, grid.title_justify = Text(wording.printable(self._label)) or None, "left"
+        grid.title = Text(wording.printable(self._label)) or None
+        grid.title_justify = "left"
         for name, stats in self._all_stats.items():
             styles = ("", "dim", "red", "", "dim")
             facts = map(Text, self._facts(stats), styles)

@@ -16,7 +16,9 @@ from evalpipe.results.sweep import Sweep
 from evalpipe.traces import conventions
 from evalpipe.traces.store import row_spans
 
-_MOST_ROWS, _MOST_LINES, _FEWEST_ROWS = 1000, 4000, 20
+_MOST_ROWS = 1000
+_MOST_LINES = 4000
+_FEWEST_ROWS = 20
 _MOST_TRIALS, _MOST_SPANS = 10, 60
 _BYTES = 6 << 20
 _LONGEST = 6000
@@ -191,6 +193,8 @@ def _cut(value: Any, longest: int) -> Any:
     if isinstance(value, dict):
         return {key: _cut(item, longest) for key, item in value.items()}
     if isinstance(value, list):
-        more = [f"… [{len(value):,} items]"] * (len(value) > 100 and isinstance(value[0], str))
+        more = (
+            [f"… [{len(value):,} items]"] if len(value) > 100 and isinstance(value[0], str) else []
+        )
         return [_cut(item, longest) for item in (value[:100] if more else value)] + more
     return value

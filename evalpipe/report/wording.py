@@ -19,7 +19,8 @@ def printable(text: object) -> str:
 def number(value: float | None, signed: bool = False) -> str:
     if value is None:
         return "–"
-    size, sign = abs(value), "+" * signed
+    size = abs(value)
+    sign = "+" if signed else ""
     if size >= 1000:
         return f"{value:{sign},.0f}"
     if 1e-12 < size < 0.0005:
@@ -49,7 +50,7 @@ def duration(seconds: float) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def p_value(p: float | None) -> str:
@@ -60,7 +61,10 @@ def counts(figures: dict[str, Any]) -> str:
     """Such as "2 of 4 scored, 2 errors"."""
     scored, skipped, errors = (figures[key] for key in ("scored", "skipped", "errors"))
     parts = [f"{scored:,} of {scored + skipped + errors:,} scored"]
-    parts += [f"{skipped:,} skipped"] * bool(skipped) + [plural(errors, "error")] * bool(errors)
+    if skipped:
+        parts.append(f"{skipped:,} skipped")
+    if errors:
+        parts.append(plural(errors, "error"))
     return ", ".join(parts)
 
 
@@ -74,7 +78,7 @@ def title(run: Run, name: str) -> str:
     """A metric's name, with its figure if that is not the mean, and an arrow if lower is better."""
     definition = run.summary["definitions"][name]
     is_plain = definition["aggregate"] == "mean" or definition["scope"] == "dataset"
-    arrow = " ↓" * (definition["direction"] == "minimize")
+    arrow = " ↓" if definition["direction"] == "minimize" else ""
     return f"{name}{'' if is_plain else ' ' + definition['aggregate']}{arrow}"
 
 
@@ -89,13 +93,13 @@ def details(run: Run, name: str) -> str:
     if short := figures.get("too_few_trials"):
         parts.append(f"{plural(short, 'row')} left out for too few scored trials")
     if flaky := figures.get("flaky"):
-        ids = ", ".join(figures["flaky_rows"][:3]) + ", …" * (flaky > 3)
+        ids = ", ".join(figures["flaky_rows"][:3]) + (", …" if flaky > 3 else "")
         parts.append(f"{plural(flaky, 'flaky row')} ({ids})")
     return " · ".join(parts)
 
 
 def size(run: Run) -> str:
-    trials = f" × {run.n_trials} trials" * (run.n_trials > 1)
+    trials = f" × {run.n_trials} trials" if run.n_trials > 1 else ""
     return plural(run.summary["rows"], "row") + trials
 
 

@@ -19,7 +19,10 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Baseline:
-    """`by_id` says whether the keys are the rows' ids or hashes of their content."""
+    """The row scores that later runs are compared with.
+
+    `by_id` says whether the keys are the rows' ids or hashes of their content.
+    """
 
     keys: Sequence[str]
     by_id: bool

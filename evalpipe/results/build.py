@@ -106,9 +106,13 @@ def _summary(
     record: Record, metrics: dict[str, Metric], ids: list[str], problems: list[str]
 ) -> dict[str, Any]:
     figures = {name: summary.figures(metric, problems) for name, metric in metrics.items()}
-    for name, metric in metrics.items() if record.n_trials > 1 else ():
-        flips = np.flatnonzero(metric.flips())
-        figures[name] |= {"flaky": len(flips), "flaky_rows": [ids[n] for n in flips[:_NAMED_FLAKY]]}
+    if record.n_trials > 1:
+        for name, metric in metrics.items():
+            flips = np.flatnonzero(metric.flips())
+            figures[name] |= {
+                "flaky": len(flips),
+                "flaky_rows": [ids[n] for n in flips[:_NAMED_FLAKY]],
+            }
     slices = {
         column: summary.slice_figures(
             list(metrics.values()), column, record.rows.column(column)[:: record.n_trials], problems

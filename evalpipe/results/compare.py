@@ -123,7 +123,8 @@ class _Comparison:
         is_fair = turn and turn == _rows_a_turn(candidate)
         if not (is_fair and turn and base.summary["sweep"] == candidate.summary["sweep"]):
             self._test(both, False)
-            self.test, self.found["ci"] = None, None
+            self.test = None
+            self.found["ci"] = None
             self._note(_UNFAIR_TIMINGS)
             return
         warm = both.where((both.base >= turn) & (both.candidate >= turn))
@@ -154,7 +155,9 @@ def _rows_a_turn(run: Run) -> int | None:
 
 
 def _cautions(before: Metric, after: Metric, pairs: Pairs) -> list[str]:
-    old, new, notes = before.definition, after.definition, []
+    old = before.definition
+    new = after.definition
+    notes = []
     if list(old.judges) != list(new.judges):
         notes.append(f"the judge differs: {', '.join(old.judges)}, then {', '.join(new.judges)}")
     elif not can_compare(old.identity, new.identity):

@@ -17,7 +17,7 @@ _SLACK = 1e-9
 
 
 class Gate(Strict):
-    """Limits on a metric's first aggregate, or on its value."""
+    """A gate: limits on a metric's first aggregate, or on its value."""
 
     min: float | None = Field(default=None, allow_inf_nan=False)
     max: float | None = Field(default=None, allow_inf_nan=False)
@@ -73,7 +73,9 @@ def judge(
         checks = [(False, str(error))]
     passed = all(held for held, _ in checks)
     reasons = [reason for held, reason in checks if held == passed]
-    reasons += [f"{errors} error{'s' * (errors > 1)} counted as the worst score"] * bool(errors)
+    if errors:
+        noun = "error" if errors == 1 else "errors"
+        reasons.append(f"{errors} {noun} counted as the worst score")
     return outcome | {"passed": passed, "reason": "; ".join(reasons)}
 
 

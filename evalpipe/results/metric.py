@@ -66,7 +66,9 @@ class Definition:
 
 @dataclass
 class Metric:
-    """`scores`, `status` and `labels` are shaped (rows, trials). NaN stands for no score.
+    """One metric's scores in one run.
+
+    `scores`, `status` and `labels` are shaped (rows, trials). NaN stands for no score.
 
     `values` has each row's trials reduced to one score. A metric of the whole dataset has none:
     it has a `value`, and if it is a built-in the `statistics` of each row.

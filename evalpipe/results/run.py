@@ -27,7 +27,10 @@ FORMAT = 1
 
 
 class Run:
-    """`summary` is what `evalpipe run --json` prints for the run. `path` is None if not saved."""
+    """A finished run.
+
+    `summary` is what `evalpipe run --json` prints for the run. `path` is None if not saved.
+    """
 
     def __init__(
         self,
@@ -35,7 +38,8 @@ class Run:
         files: dict[str, Stored],
         metrics: dict[str, Metric] | None = None,
     ) -> None:
-        self.summary, self.files = summary, files
+        self.summary = summary
+        self.files = files
         self.id: str = summary["id"]
         self.name: str = summary["name"]
         self.n_trials: int = summary["n_trials"]
@@ -186,7 +190,7 @@ class Run:
 
     def _read_metric(self, name: str) -> Metric:
         definition, figures = Definition(**self.summary["definitions"][name]), self.metrics[name]
-        wanted = ["score", "row_score", "status", *["label"] * ("labels" in figures)]
+        wanted = ["score", "row_score", "status", *(["label"] if "labels" in figures else [])]
         lines, shape = self.reader("scores").span(self.span_of(name), wanted), (-1, self.n_trials)
         coded = lines["status"].combine_chunks().dictionary_encode()
         codes = np.array([STATUSES.index(text) for text in coded.dictionary.to_pylist()], np.int8)

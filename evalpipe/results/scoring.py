@@ -88,14 +88,15 @@ def _parts(scored: Scored) -> dict[str, RawScore]:
     )
     if evaluator.scope == "dataset":
         batches = [] if scored.value is None else [[scored.value]]
-    for cells in batches if evaluator.builtin is None else ():
-        for raw_scores in cells[:1] if _all_bare(cells) else cells:
-            for raw in listed(raw_scores):
-                if is_verdict(raw) or "name" in raw:
-                    name = raw.get("name", "")
-                    name = "" if name == evaluator.name else name
-                    if "direction" not in parts.get(name, ()):
-                        parts[name] = raw
+    if evaluator.builtin is None:
+        for cells in batches:
+            for raw_scores in cells[:1] if _all_bare(cells) else cells:
+                for raw in listed(raw_scores):
+                    if is_verdict(raw) or "name" in raw:
+                        name = raw.get("name", "")
+                        name = "" if name == evaluator.name else name
+                        if "direction" not in parts.get(name, ()):
+                            parts[name] = raw
     return parts or {"": {}}
 
 
@@ -151,8 +152,12 @@ def _definition(scored: Scored, part: str, example: RawScore) -> Definition:
 
 
 def _arrays(scored: Scored, part: str) -> tuple[Any, Any, Any]:
-    count, name, start = len(scored.samples), scored.evaluator.name, 0
-    scores, status, labels = np.full(count, np.nan), np.zeros(count, np.int8), None
+    count = len(scored.samples)
+    name = scored.evaluator.name
+    start = 0
+    scores = np.full(count, np.nan)
+    status = np.zeros(count, np.int8)
+    labels = None
     part = "" if scored.evaluator.scope == "dataset" else part
     for batch in scored.samples.batches(["raw_scores"]):
         cells = batch["raw_scores"]

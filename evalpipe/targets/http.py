@@ -96,7 +96,8 @@ def _decoded(data: bytes) -> str:
 
 def reply_path(text: str) -> RowPath:
     steps = text.removeprefix("$")
-    path = parse_path(f"reply{'.' * (steps[:1] not in ('.', '[', ''))}{steps}", ["reply"])
+    dot = "" if steps[:1] in (".", "[", "") else "."
+    path = parse_path(f"reply{dot}{steps}", ["reply"])
     return RowPath(text, path.column, path.steps, path.rest)
 
 
@@ -137,7 +138,9 @@ def _body_of(http: Mapping[str, Any]) -> Any:
 
 def http_target(http: Mapping[str, Any], **options: Any) -> Target:
     """`http` has the url, method, headers, body and output of a spec."""
-    url, method, body = http["url"], http["method"].upper(), _body_of(http)
+    url = http["url"]
+    method = http["method"].upper()
+    body = _body_of(http)
     if urlsplit(url).scheme not in ("http", "https") or "{" in urlsplit(url).netloc:
         message = "needs a url that starts with http:// or https:// and a fixed host."
         raise UsageError(message, ("http", "url"))

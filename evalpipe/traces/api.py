@@ -164,7 +164,7 @@ def to_dataset(
     reason = "no agent or model span has both an input and an output"
     if not rows:
         raise UsageError(f"{skipped} matched, but {reason}." if skipped else "No trace matches.")
-    notes = [f"skipped {skipped}: {reason}"] * bool(skipped)
+    notes = [f"skipped {skipped}: {reason}"] if skipped else []
     if expected is not None:
         notes.append(_attach(builtins.list(rows.values()), expected))
     if not any(row["context"] for row in rows.values()):

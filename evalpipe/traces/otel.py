@@ -21,10 +21,11 @@ SCOPE = "evalpipe"
 
 
 class _Collector(SpanProcessor):
-    """Hands the app's spans to the call that they belong to, and to the exporter."""
+    """A span processor that hands the app's spans to their call, and to the exporter."""
 
     def __init__(self, calls: dict[int, Call], exporter: SpanProcessor | None) -> None:
-        self.calls, self.exporter = calls, exporter
+        self.calls = calls
+        self.exporter = exporter
 
     def on_end(self, span: ReadableSpan) -> None:
         call = self.calls.get(span.context.trace_id)
@@ -53,7 +54,7 @@ def _record(span: ReadableSpan) -> Span:
 
 
 class Bridge:
-    """Mirrors evalpipe's spans in the SDK, and listens to every provider that the app has."""
+    """The link to the SDK: it mirrors evalpipe's spans, and listens to the app's providers."""
 
     def __init__(self, export: bool) -> None:
         self.calls: dict[int, Call] = {}

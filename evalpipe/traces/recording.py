@@ -67,7 +67,7 @@ def new_trace_id() -> str:
 
 
 class span:
-    """Marks a step of your app in the row's trace, as a `with` block or as a decorator.
+    """A step of your app in the row's trace, marked by a `with` block or by a decorator.
 
     `kind` is retriever, tool, llm, agent, chain or the like. A decorator records the arguments and
     the result. A retriever's output is its documents: texts, or dicts with `text`, `id`, `score`.
@@ -77,7 +77,8 @@ class span:
     def __init__(
         self, name: str | None = None, kind: str = "chain", input: Any = None, **attributes: Any
     ) -> None:
-        self.name, self.kind = name, kind.lower()
+        self.name = name
+        self.kind = kind.lower()
         self.attributes: dict[str, Any] = {KIND: kind.upper(), **attributes}
         self.call: Call | None = None
         self.is_root = False
@@ -174,7 +175,8 @@ def root_span(call: Call, arguments: dict[str, Any]) -> AbstractContextManager[A
     root = span(
         call.stage, "chain" if call.trace_id else "evaluator", asked if _bridge.exporter else None
     )
-    root.call, root.is_root = call, True
+    root.call = call
+    root.is_root = True
     return root
 
 

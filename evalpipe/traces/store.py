@@ -30,7 +30,9 @@ def add_spans(spans: Iterable[Span], outputs: Path) -> dict[str, int]:
         for path in _files(outputs)
         for key in zip(*ParquetReader(path).read(["trace_id", "span_id"]).values(), strict=True)
     }
-    before, traces, count = len(known), set(), 0
+    before = len(known)
+    traces = set()
+    count = 0
 
     def new() -> Iterator[Kept]:
         nonlocal count
@@ -114,7 +116,8 @@ class Filter:
         ids = [self.ids] if isinstance(self.ids, str) else self.ids or ()
         self._ids = {variant for text in ids for variant in (text, text.lower())}
         self._id_lengths = set(map(len, self._ids))
-        self._since, self._until = moment(self.since, 0), moment(self.until, 2**63)
+        self._since = moment(self.since, 0)
+        self._until = moment(self.until, 2**63)
         if re.fullmatch(r"\d{4}-\d\d-\d\d", str(self.until)):  # all of that day
             self._until += 86400 * 10**9 - 1
         self._needle = dumps(self.contains or "").decode()[1:-1].casefold()
@@ -138,14 +141,16 @@ class Filter:
 def find_traces(chosen: Filter, outputs: Path) -> list[tuple[list[Kept], list[Kept]]]:
     """Each trace with a matching span, the newest first: all its spans, and those that match."""
     traces: dict[str, dict[str, Kept]] = defaultdict(dict)
-    for path in _files(outputs) if chosen.source in (None, IMPORTED) else ():
-        for batch in ParquetReader(path).batches():
-            for span in rows_of(batch | {"source": [IMPORTED] * len(batch["name"])}):
-                traces[span["trace_id"]][span["span_id"]] = span
-    for summary in sorted(outputs.glob("*/*/summary.json")) if chosen.source != IMPORTED else ():
-        if chosen.source in (None, summary.parent.name, summary.parent.parent.name):
-            for span in _of_run(summary, chosen):
-                traces[span["trace_id"]][span["span_id"]] = span
+    if chosen.source in (None, IMPORTED):
+        for path in _files(outputs):
+            for batch in ParquetReader(path).batches():
+                for span in rows_of(batch | {"source": [IMPORTED] * len(batch["name"])}):
+                    traces[span["trace_id"]][span["span_id"]] = span
+    if chosen.source != IMPORTED:
+        for summary in sorted(outputs.glob("*/*/summary.json")):
+            if chosen.source in (None, summary.parent.name, summary.parent.parent.name):
+                for span in _of_run(summary, chosen):
+                    traces[span["trace_id"]][span["span_id"]] = span
     ordered = (sorted(spans.values(), key=lambda span: span["start"]) for spans in traces.values())
     found = [(spans, hits) for spans in ordered if (hits := list(filter(chosen.matches, spans)))]
     return sorted(found, key=lambda trace: -trace[0][0]["start"])

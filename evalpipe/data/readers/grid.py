@@ -108,6 +108,7 @@ def _ragged(place: str, found: int, wanted: int) -> UsageError:
     cause = "the separator" if found > wanted else "a line break"
     fix = "name the extra column" if found > wanted else "add separators for its empty cells"
     return UsageError(
-        f"{place}: the row has {found} field{'s' * (found != 1)} and the header has {wanted}. "
+        f"{place}: the row has {found} {'field' if found == 1 else 'fields'} "
+        f"and the header has {wanted}. "
         f"Put quotes around a cell that holds {cause}, or {fix}."
     )

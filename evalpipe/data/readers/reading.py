@@ -21,7 +21,7 @@ DEEPEST = 100
 
 @dataclass
 class Reading:
-    """Rows from one or more files."""
+    """The rows read so far from one or more files."""
 
     table: Table = field(default_factory=Table)
     notes: list[str] = field(default_factory=list)

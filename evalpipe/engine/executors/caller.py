@@ -12,7 +12,10 @@ from evalpipe.core.loop import ENGINE, running_loop
 
 
 class Caller:
-    """`loop` is given by the async API, which waits on another thread so that its loop runs on."""
+    """The thread that started the run.
+
+    `loop` is given by the async API, which waits on another thread so that its loop runs on.
+    """
 
     def __init__(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self.loop = loop

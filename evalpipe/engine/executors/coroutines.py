@@ -12,7 +12,7 @@ from evalpipe.engine.invoke import Job, Task
 
 
 class AsyncExecutor(Executor):
-    """Coroutines on a loop, as many at once as `size` says just then."""
+    """An executor of coroutines on a loop, as many at once as `size` says just then."""
 
     def __init__(
         self,
@@ -23,7 +23,8 @@ class AsyncExecutor(Executor):
         size: Callable[[], int],
     ) -> None:
         super().__init__(job, deliver, limits)
-        self.loop, self.size = loop, size
+        self.loop = loop
+        self.size = size
         self._tasks: deque[Task] = deque()
         self._workers: set[asyncio.Task[Any]] = set()
         self._is_on_shared_loop = bool(self.timeout) and loop is USER.loop
@@ -58,7 +59,9 @@ class AsyncExecutor(Executor):
                 self._tasks.appendleft(entry.task)
         for worker in self._workers:
             self.loop.call_soon_threadsafe(worker.cancel)
-        self.loop, self._workers, self._unblocked_at = loop, set(), time.monotonic()
+        self.loop = loop
+        self._workers = set()
+        self._unblocked_at = time.monotonic()
         loop.call_soon_threadsafe(self._grow)
 
     def submit(self, tasks: list[Task]) -> None:

@@ -23,7 +23,7 @@ class WorkerDied(Exception):
 
 
 class Pool:
-    """`size` places, each for one batch at a time. The stages of a command share them."""
+    """A pool of `size` workers, each for one batch at a time, which a command's stages share."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -98,11 +98,14 @@ class LokyPool(Pool):
 
 
 class DaskPool(Pool):
+    """A pool of the workers of a dask cluster."""
+
     def __init__(self, size: int | None, address: str | None) -> None:
         import dask
         import distributed
 
-        self._open, self._errors = ExitStack(), distributed
+        self._open = ExitStack()
+        self._errors = distributed
         # A lost task comes back to us, to be tried again alone.
         self._open.enter_context(dask.config.set({"distributed.scheduler.allowed-failures": 0}))
         try:

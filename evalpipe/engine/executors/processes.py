@@ -82,7 +82,9 @@ class ProcessExecutor(ThreadExecutor):
         packed: worker.PackedJob,
     ) -> None:
         super().__init__(job, deliver, limits, size)
-        self.pool, self.packed, self.name = pool, packed, uuid.uuid4().hex
+        self.pool = pool
+        self.packed = packed
+        self.name = uuid.uuid4().hex
 
     def work(self) -> None:
         count = 1

@@ -19,7 +19,7 @@ Ask = Callable[[bytes], bytes]
 
 @dataclass(frozen=True)
 class Proxy:
-    """Goes to a worker, where `connect` gives a stand-in with the object's methods."""
+    """A handle sent to a worker, where `connect` gives a stand-in with the object's methods."""
 
     number: int
     open_line: Callable[[], Ask]
@@ -29,6 +29,8 @@ class Proxy:
 
 
 class _StandIn:
+    """An object whose methods are those of an object in the main process."""
+
     def __init__(self, number: int, ask: Ask) -> None:
         self._number = number
         self._ask = ask
@@ -47,6 +49,8 @@ class _StandIn:
 
 
 class _Server:
+    """The main process's end: it calls the methods that workers ask for."""
+
     def __init__(self) -> None:
         self._targets: list[Any] = []
         self._is_closed = False
@@ -69,7 +73,7 @@ class _Server:
 
 
 class SocketServer(_Server):
-    """Serves this machine's workers over a local socket or pipe, which needs a random key."""
+    """A server for this machine's workers, on a local socket or pipe that needs a random key."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -108,7 +112,7 @@ def _socket_line(address: Any, key: bytes) -> Ask:
 
 
 class DaskServer(_Server):
-    """Serves a cluster's workers through its scheduler, since they may not reach this machine."""
+    """A server for a cluster's workers, which may reach this machine only through dask."""
 
     def __init__(self, client: Any) -> None:
         import distributed

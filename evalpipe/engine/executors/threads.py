@@ -15,7 +15,7 @@ from evalpipe.engine.invoke import Job, Task
 
 
 class _TimedOut(SystemExit):
-    """Raised inside a function. No `except Exception` catches it, and no event loop swallows it."""
+    """An error raised inside a function, which no `except Exception` or event loop swallows."""
 
 
 class CallerExecutor(Executor):
@@ -57,11 +57,15 @@ class CallerExecutor(Executor):
 
 
 class ThreadExecutor(Executor):
-    """joblib runs `size` workers that each take the next task, so a slow call holds up no other."""
+    """An executor on joblib's threads.
+
+    joblib runs `size` workers that each take the next task, so a slow call holds up no other.
+    """
 
     def __init__(self, job: Job[Any], deliver: Deliver, limits: Limits, size: int) -> None:
         super().__init__(job, deliver, limits)
-        self.size, self._started = size, False
+        self.size = size
+        self._started = False
         self.tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
 
     def submit(self, tasks: list[Task]) -> None:

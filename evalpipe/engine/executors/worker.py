@@ -46,6 +46,8 @@ class PackedJob:
 
 @dataclass(frozen=True)
 class Report:
+    """What a worker sends back for one batch of tasks."""
+
     results: list[Results]
     seconds: float
     reads: dict[str, str]
@@ -53,7 +55,7 @@ class Report:
 
 
 class _PackedLoader(project.FreshLoader):
-    """Finds and loads the project's modules from what was sent, not from this machine's disk."""
+    """A loader of the project's modules from what was sent, not from this machine's disk."""
 
     sources: dict[str, tuple[str, bytes]]
 
@@ -122,10 +124,8 @@ def _unpack(packed: PackedJob) -> Job[Any]:
         *(finder for finder in sys.meta_path if finder is not _PackedLoader),
     ]
     session = Session(**packed.session_settings, shared=_generations[packed.generation])
-    session.ledger, session.replies = (
-        packed.ledger.connect(),
-        packed.replies and packed.replies.connect(),
-    )
+    session.ledger = packed.ledger.connect()
+    session.replies = packed.replies and packed.replies.connect()
     importing = Call(session, packed.stage, is_repeat=True)
     with running(importing), inside(importing):
         job: Job[Any] = cloudpickle.loads(packed.job)

@@ -62,7 +62,9 @@ def misfit(binding: Binding, name: str, reason: str, things: str) -> UsageError:
         )
     if not reason.startswith(f'"{name}" got'):
         return UsageError(f'reads "{source.text}", which no {things} has. {reason}', key)
-    hint = f" Map a part of it: inputs: {{{name}: {source.text}.KEY}}." * ("a dict" in reason)
+    hint = (
+        f" Map a part of it: inputs: {{{name}: {source.text}.KEY}}." if "a dict" in reason else ""
+    )
     return UsageError(f"fits no {things}: {reason}.{hint}", key)
 
 

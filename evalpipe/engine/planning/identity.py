@@ -40,7 +40,7 @@ def identity_of(evaluator: Evaluator, session: Session) -> tuple[str, list[Model
     models = list(dict.fromkeys([*evaluator.models, *encoder.models]))
     judges = [[each.name, each.params] for each in (model.settings(session) for model in models)]
     identity = digest([sorted(parts.items()), scrubbed(judges)])[:16]
-    return (OF_CODE + identity if encoder.has_code else identity), models
+    return OF_CODE + identity if encoder.has_code else identity, models
 
 
 def _definition(evaluator: Evaluator) -> Iterator[tuple[str, Any]]:
@@ -61,7 +61,7 @@ def _hashed(value: Any) -> str:
 
 
 class _Encoder:
-    """Gives values as JSON that is the same on every machine. Baselines hold hashes of it."""
+    """An encoder of values as JSON that is the same on every machine, for baselines to hash."""
 
     def __init__(self) -> None:
         self.models: list[Model] = []

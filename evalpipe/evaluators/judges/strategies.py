@@ -20,7 +20,10 @@ Scale = tuple[int, int]
 
 @dataclass(frozen=True)
 class Judgement:
-    """`if_empty` is the score of a row whose output or context is blank, given with no call."""
+    """A way to ask a judge for a verdict and to score it.
+
+    `if_empty` is the score of a row whose output or context is blank, given with no call.
+    """
 
     prompter: Prompter
     if_empty: Score | None
@@ -49,6 +52,8 @@ class Judgement:
 
 @dataclass(frozen=True)
 class Classify(Judgement):
+    """A judgement that picks one of some labels."""
+
     choices: Choices
 
     async def judge(self, values: dict[str, Any]) -> Any:
@@ -61,7 +66,10 @@ class Classify(Judgement):
 
 @dataclass(frozen=True)
 class Rate(Judgement):
-    """`fixed` fills the prompt's slots for the criteria and the rubric."""
+    """A judgement that gives a rating on a scale.
+
+    `fixed` fills the prompt's slots for the criteria and the rubric.
+    """
 
     fixed: Mapping[str, str]
     scale: Scale
@@ -90,24 +98,27 @@ def _expected_score(reply: Reply, given: int, scale: Scale) -> float | None:
     tokens = reply.logprobs or []
     keys = list(re.finditer(r'"score"\s*:\s*"?(?=\d)', "".join(t["token"] for t in tokens)))
     position = 0
-    for token in tokens if keys else ():
-        position += len(token["token"])
-        if position > keys[-1].end():
-            if token["token"].strip(' ":,}\n') != str(given):  # "10" came as "1" and "0"
-                return None
-            chances = [
-                (int(text), math.exp(option["logprob"]))
-                for option in token.get("top_logprobs") or ()
-                if (text := option["token"].strip(' ":,}\n')).isdecimal()
-                and scale[0] <= int(text) <= scale[1]
-            ]
-            total = sum(chance for _, chance in chances)
-            return sum(score * chance for score, chance in chances) / total if total else None
+    if keys:
+        for token in tokens:
+            position += len(token["token"])
+            if position > keys[-1].end():
+                if token["token"].strip(' ":,}\n') != str(given):  # "10" came as "1" and "0"
+                    return None
+                chances = [
+                    (int(text), math.exp(option["logprob"]))
+                    for option in token.get("top_logprobs") or ()
+                    if (text := option["token"].strip(' ":,}\n')).isdecimal()
+                    and scale[0] <= int(text) <= scale[1]
+                ]
+                total = sum(chance for _, chance in chances)
+                return sum(score * chance for score, chance in chances) / total if total else None
     return None
 
 
 @dataclass(frozen=True)
 class RateSeveral(Judgement):
+    """A judgement that gives a rating for each of several criteria."""
+
     criteria: Mapping[str, str]
     scale: Scale
 
@@ -131,7 +142,10 @@ class RateSeveral(Judgement):
 
 @dataclass(frozen=True)
 class Prefer(Judgement):
-    """Asks in both orders. A judge that favours a position contradicts itself, which is a tie."""
+    """A judgement of which of two outputs is better.
+
+    It asks in both orders. A judge that favours a position contradicts itself, which is a tie.
+    """
 
     criteria: str
 

@@ -132,11 +132,14 @@ def _tidy(text: str) -> str:
 
 
 def _numbers(text: str) -> list[Number]:
-    text, found, start = _tidy(text), [], 0
-    for match in _EXPRESSION.finditer(text) if "\\" in text else ():
-        if re.search(r"\\(sqrt|pi|frac)", match[0]):
-            found += [*_plain_numbers(text[start : match.start()]), _evaluated(match[0])]
-            start = match.end()
+    text = _tidy(text)
+    found = []
+    start = 0
+    if "\\" in text:
+        for match in _EXPRESSION.finditer(text):
+            if re.search(r"\\(sqrt|pi|frac)", match[0]):
+                found += [*_plain_numbers(text[start : match.start()]), _evaluated(match[0])]
+                start = match.end()
     return found + _plain_numbers(text[start:])
 
 

@@ -218,7 +218,7 @@ def _error(status: int, message: str) -> Response:
 
 
 class StreamRecorder:
-    """Keeps the pieces of a live stream as the app reads them, and ends its exchange."""
+    """A recorder of a live stream's pieces as the app reads them, which ends its exchange."""
 
     def __init__(
         self, exchange: Exchange, request: Recognised, relay: Relay, headers: dict[str, str]

@@ -44,6 +44,8 @@ def _model_request(request: Any) -> tuple[Call, Recognised] | None:
 
 
 class _Httpx(Sender):
+    """A sender for httpx's synchronous client."""
+
     def __init__(self, send: Callable[..., Any], request: Any) -> None:
         self.library = sys.modules[type(request).__module__.partition(".")[0]]
         self.url = str(request.url)
@@ -84,6 +86,8 @@ class _Httpx(Sender):
 
 
 class _AsyncHttpx(_Httpx):
+    """A sender for httpx's async client."""
+
     is_async = True
 
     async def send(self, timeout: float | None) -> tuple[int, Mapping[str, str]]:

@@ -9,7 +9,9 @@ from evalpipe.llm.exchange import Exchange
 
 
 class Relay:
-    """On the engine's loop, the channel runs as for any request, but each try is the app's to make.
+    """A go-between for the app's thread and the engine's loop.
+
+    On the engine's loop, the channel runs as for any request, but each try is the app's to make.
 
     `turn` is done when the next try may go, and has the error if there is to be none.
     """
@@ -25,7 +27,8 @@ class Relay:
         """The try failed. Wait for `turn` again."""
         assert self._outcome
         self.turn = Future()
-        outcome, self._outcome = self._outcome, None
+        outcome = self._outcome
+        self._outcome = None
         outcome.set_exception(failure)
 
     def succeed(self) -> None:

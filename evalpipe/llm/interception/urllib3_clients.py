@@ -34,6 +34,8 @@ def as_bytes(body: Any) -> bytes:
 
 
 class _Urllib3(Sender):
+    """What the senders of the libraries built on urllib3 share."""
+
     def __init__(self, send: Callable[..., Any], request: Any) -> None:
         self.url = request.url
         self.headers = {name.lower(): value for name, value in request.headers.items()}
@@ -54,6 +56,8 @@ class _Urllib3(Sender):
 
 
 class _Requests(_Urllib3):
+    """A sender for requests."""
+
     def __init__(self, send: Callable[..., Any], request: Any, adapter: Any, options: Any) -> None:
         import requests
 
@@ -76,6 +80,8 @@ class _Requests(_Urllib3):
 
 
 class _Botocore(_Urllib3):
+    """A sender for boto3."""
+
     def __init__(self, send: Callable[..., Any], request: Any) -> None:
         from botocore import exceptions
 

@@ -20,7 +20,9 @@ _BLOCKS = 2000
 
 def edges(values: Values, bounds: Interval | None, least_reach: float = 0) -> Interval:
     """How low and high a score could be: its bounds, or else some way past those that were seen."""
-    low, high, mean = float(values.min()), float(values.max()), float(values.mean())
+    low = float(values.min())
+    high = float(values.max())
+    mean = float(values.mean())
     known = bounds or ((0.0, 1.0) if low >= 0 and high <= 1 else (-math.inf, math.inf))
     reach = max(15 / len(values), least_reach)  # by simulation, enough for log-normal scores
     below, above = low - reach * (mean - low), high + reach * (high - mean)

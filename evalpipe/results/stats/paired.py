@@ -23,7 +23,10 @@ _LEAST_GAIN = 1e-9
 
 
 class Difference(NamedTuple):
-    """Candidate less base. `spread` is the standard error, for working out the rows needed."""
+    """A metric's difference between two runs.
+
+    It is the candidate's less the base's. `spread` is the standard error.
+    """
 
     value: float
     ci: Interval
