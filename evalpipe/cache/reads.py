@@ -57,6 +57,8 @@ class Reads:
 
 
 _noting = threading.local()
+_PACKAGE_FINDERS = ("importlib", "frozen_importlib")
+"""Modules that list the folders on sys.path only to find packages and their metadata."""
 
 
 @cache
@@ -69,7 +71,8 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
     if not RUNNING or event not in _EVENTS or getattr(_noting, "now", False):
         return
     readers = [call.reads for call in candidate_calls() if call.reads is not None]
-    is_search = event != "open" and sys._getframe(1).f_code.co_filename.startswith("<frozen import")
+    caller = sys._getframe(1).f_globals.get("__name__", "")
+    is_search = event != "open" and caller.lstrip("_").startswith(_PACKAGE_FINDERS)
     if not readers or is_search:
         return
     _noting.now = True

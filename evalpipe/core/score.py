@@ -4,7 +4,7 @@ import math
 import numbers
 import re
 import traceback
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import Enum
@@ -99,13 +99,27 @@ def of_failed_target(target_error: str) -> RawScore:
     return {"error": TARGET_FAILED + target_error, "origin": "upstream"}
 
 
-def of_failed_upstream(metric: str, raw: RawScore) -> RawScore | None:
-    """The error or the skip that an evaluator takes over from a metric that it reads."""
+def upstream_score(raw_scores: RawScores, metric: str, evaluator: str) -> RawScore:
+    """What an evaluator said of a metric that another reads. If it named others, an error."""
+    raw = score_for(raw_scores, metric[len(evaluator) + 1 :], evaluator)
+    if raw and raw is not _UNNAMED:
+        return raw
+    given = [metric_name(evaluator, each) for each in listed(raw_scores) if is_verdict(each)]
+    return {"error": f"there is no such metric, only {', '.join(given)}"} if given else {}
+
+
+def of_failed_upstream(metric: str, raw: RawScore, parts: Collection[str]) -> RawScore | None:
+    """The error or the skip that an evaluator takes over from a metric whose `parts` it reads."""
     if "origin" in raw:
         return {"error": raw["error"], "origin": raw["origin"]}
     if "error" in raw:
         return {"error": f"{metric} failed: {raw['error']}", "origin": "upstream"}
-    return None if is_verdict(raw) else {"explanation": f"{metric} has no score for this row"}
+    if not is_verdict(raw):
+        return {"explanation": f"{metric} has no score for this row"}
+    for part, other in (("score", "label"), ("label", "score")):
+        if part in parts and raw.get(part) is None:
+            return {"error": f"{metric} gave a {other} and no {part}", "origin": "upstream"}
+    return None
 
 
 def failure(error: BaseException) -> RawScore:

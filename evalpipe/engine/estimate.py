@@ -76,7 +76,7 @@ class Estimator:
             "why": why,
             "tokens": None if each is None else each.tokens * count,
             "cost": None if each is None or each.cost is None else each.cost * count,
-            "at_most": stage.work.runs_user_code,
+            "at_most": stage.work.runs_user_code or bool(stage.upstream_metrics),
             "reads": _reads(run),
         }
 
@@ -130,7 +130,7 @@ def _why_missing(run: StageRun, reuse: Reuse, last: LastRun) -> str:
     if run.stage.freshness is not Freshness.ANY:
         return "refreshed"
     if run.cache.size:
-        return "new or edited rows" if run.stats.missing else "at most, where the output differs"
+        return "new or edited rows" if run.stats.missing else "at most, where its inputs differ"
     changed = run.cache.changed or (last.changes(reuse.fingerprint) if last.parts else [])
     return _changed(changed) if changed else "not run before"
 

@@ -16,7 +16,7 @@ from evalpipe.core.score import (
     error_in,
     of_failed_target,
     of_failed_upstream,
-    score_for,
+    upstream_score,
 )
 from evalpipe.core.table import Batch, Table, pick
 from evalpipe.core.target import Target
@@ -24,7 +24,7 @@ from evalpipe.engine.chunk import Chunk, Slot
 from evalpipe.engine.command import Command
 from evalpipe.engine.invoke import EvaluatorJob, Job, Outcome, TargetJob, Task, storable
 from evalpipe.engine.plan import SCORES, AnyStage, Plan, Stage
-from evalpipe.engine.planning.edges import PARTS
+from evalpipe.engine.planning.edges import PARTS, parts_read
 from evalpipe.engine.spot_check import SpotCheck
 from evalpipe.engine.stats import StageStats
 from evalpipe.results.record import Scored
@@ -172,8 +172,9 @@ class EvaluatorRun(StageRun):
         if self.plan.has_target and (errors := chunk.batch.get("target_error")):
             found = {index: of_failed_target(errors[index]) for index in indices if errors[index]}
         for metric in self.stage.upstream_metrics:
+            parts = parts_read(self.stage.binding, metric)
             for index in indices:
-                problem = of_failed_upstream(metric, self._upstream(chunk, metric, index))
+                problem = of_failed_upstream(metric, self._upstream(chunk, metric, index), parts)
                 if problem and "error" not in found.get(index, {}):
                     found[index] = problem
         return found
@@ -223,7 +224,7 @@ class EvaluatorRun(StageRun):
     def _upstream(self, chunk: Chunk, metric: str, index: int) -> RawScore:
         evaluator = self.stage.upstream_metrics[metric]
         raw_scores: RawScores = chunk.results[evaluator][RAW_SCORES][index]
-        return score_for(raw_scores, metric[len(evaluator) + 1 :], evaluator)
+        return upstream_score(raw_scores, metric, evaluator)
 
     def _upstream_scores(self, chunk: Chunk, index: int) -> dict[str, Any]:
         results = {name: self._upstream(chunk, name, index) for name in self.stage.upstream_metrics}

@@ -454,3 +454,20 @@ def test_rows_with_the_same_output_keep_their_own_replies(server):
     runs = [ep.evaluate(list("01234"), [label], answer, models=models) for _ in range(2)]
     assert list(runs[0].scores["label"]) == list(runs[1].scores["label"])
     assert len(set(runs[0].scores["label"])) == len(server.requests) == 5
+
+
+def test_a_search_for_installed_packages_is_no_read_of_the_projects_folder(project):
+    app = """
+    import importlib.metadata
+
+    importlib.metadata.version("pytest")
+
+    def answer(question):
+        return question
+    """
+    project.write("app.py", app)
+    target = {"run_fn": "app:answer", "version": 1}
+    project.spec(dataset=questions(5), target=target, evaluators=["exact_match"])
+    project.run()
+    project.write("notes.txt", "new")
+    assert project.run().run["stages"]["target"]["reused"] == 5

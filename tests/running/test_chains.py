@@ -155,3 +155,36 @@ def test_a_cycle_or_an_unknown_metric_is_refused_before_any_call(
     finished = project.cli("run", "spec.yaml", code=2)
     assert message in finished.err and "spec.yaml:" in finished.err
     assert not server.requests
+
+
+def test_redefining_an_evaluator_redefines_those_that_read_it():
+    def identity(ignore_case):
+        first = ep.builtin("contains", ignore_case=ignore_case)
+        second = ep.evaluator(lambda x: x, name="second", inputs={"x": "scores.contains.score"})
+        run = ep.evaluate([{"output": "a", "expected": "a"}], [second, first], save=False)
+        return run.summary["definitions"]["second"]["identity"]
+
+    assert identity(True) == identity(True) != identity(False)
+
+
+@pytest.mark.parametrize(
+    ("path", "error"),
+    [
+        ("scores.style_len_ok.score", None),
+        ("scores.style_typo.score", "no such metric, only style_len_ok, style_z"),
+        ("scores.style.score", "no such metric"),
+        ("scores.style_z.label", "a score and no label"),
+    ],
+)
+def test_a_metric_that_is_named_only_as_it_runs_is_found_or_an_error(path, error):
+    style = ep.evaluator(lambda output: {"len_ok": 1, "z": 0}, name="style")
+    reader = ep.evaluator(lambda x: x, name="style_len", inputs={"x": path})
+    line = ep.evaluate([{"output": "a"}], [style, reader], save=False).scores.iloc[-1]
+    assert error in line["error"] if error else line["score"] == 1
+
+
+def test_a_metric_that_two_evaluators_could_give_is_refused():
+    both = [ep.evaluator(lambda output: {"x": 1}, name=name) for name in ("a", "a_b")]
+    reader = ep.evaluator(lambda x: x, name="c", inputs={"x": "scores.a_b_x.score"})
+    with pytest.raises(ep.UsageError, match='could be of "a" or "a_b"'):
+        ep.evaluate([{"output": "a"}], [*both, reader], save=False)

@@ -26,7 +26,9 @@ def reads_scores(evaluator: Evaluator, columns: Sequence[str]) -> bool:
     return not candidates(SCORES, columns) and not set(into_scores) <= set(columns)
 
 
-def upstream_metrics(binding: Binding, evaluators: Sequence[Evaluator]) -> dict[str, str]:
+def upstream_metrics(
+    reader: Evaluator, binding: Binding, evaluators: Sequence[Evaluator]
+) -> dict[str, str]:
     """The metrics that the inputs read, each with the evaluator that gives it."""
     found = {}
     for name, path in binding.sources.items():
@@ -40,7 +42,13 @@ def upstream_metrics(binding: Binding, evaluators: Sequence[Evaluator]) -> dict[
                 key,
             )
         metric = ".".join(map(str, path.steps[:-1]))
-        if not (owner := evaluator_of(metric, evaluators)) or len(path.steps) > 2:
+        others = [each for each in evaluators if each.name != reader.name]
+        possible = [each.name for each in _possible_owners(metric, others)]
+        if len(possible) > 1 and metric not in known_metrics(evaluators):
+            names = " or ".join(f'"{each}"' for each in possible)
+            raise UsageError(f'reads "{path.text}", which could be of {names}. Rename one.', key)
+        owner = known_metrics(evaluators).get(metric) or evaluator_of(metric, others)
+        if not owner or len(path.steps) > 2:
             hint = suggest(metric, known_metrics(evaluators))
             raise UsageError(f'reads "{path.text}", but there is no such metric.{hint}', key)
         if owner.scope == "dataset":
@@ -69,16 +77,31 @@ def known_metrics(evaluators: Sequence[Evaluator]) -> dict[str, Evaluator]:
     }
 
 
+def _possible_owners(metric: str, evaluators: Sequence[Evaluator]) -> list[Evaluator]:
+    return [e for e in evaluators if e.scores is None and metric.startswith(f"{e.name}_")]
+
+
+def parts_read(binding: Binding, metric: str) -> set[str]:
+    """Which of a metric's score, label and explanation the inputs read."""
+    paths = (path for path in binding.sources.values() if isinstance(path, RowPath))
+    return {
+        str(path.steps[1]) for path in paths if path.column == SCORES and path.steps[0] == metric
+    }
+
+
 def evaluator_of(metric: str, evaluators: Sequence[Evaluator]) -> Evaluator | None:
     """The evaluator that gives a metric, or may give it if its scores are named as it runs."""
-    possible = (e for e in evaluators if e.scores is None and metric.startswith(f"{e.name}_"))
+    possible = _possible_owners(metric, evaluators)
     likeliest = max(possible, key=lambda evaluator: len(evaluator.name), default=None)
     return known_metrics(evaluators).get(metric, likeliest)
 
 
-def check_for_cycles(stages: Sequence[Stage[Evaluator]]) -> None:
+def in_running_order(stages: Sequence[Stage[Evaluator]]) -> list[Stage[Evaluator]]:
+    """Each stage after those that it reads. Raises UsageError if they make a cycle."""
+    by_name = {stage.name: stage for stage in stages}
     try:
-        TopologicalSorter({stage.name: stage.after for stage in stages}).prepare()
+        graph = TopologicalSorter({stage.name: stage.after for stage in stages})
+        return [by_name[name] for name in graph.static_order() if name in by_name]
     except CycleError as error:
         cycle = error.args[1][::-1]
         raise UsageError(

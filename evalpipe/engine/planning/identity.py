@@ -16,7 +16,7 @@ import os
 import re
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import Enum
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -41,6 +41,14 @@ def identity_of(evaluator: Evaluator, session: Session) -> tuple[str, list[Model
     judges = [[each.name, each.params] for each in (model.settings(session) for model in models)]
     identity = digest([sorted(parts.items()), scrubbed(judges)])[:16]
     return OF_CODE + identity if encoder.has_code else identity, models
+
+
+def with_upstream(identity: str, upstream: Sequence[str]) -> str:
+    """The identity of an evaluator that reads others: to redefine them is to redefine it."""
+    if not upstream:
+        return identity
+    has_code = any(each.startswith(OF_CODE) for each in (identity, *upstream))
+    return (OF_CODE if has_code else "") + digest([identity, sorted(upstream)])[:16]
 
 
 def _definition(evaluator: Evaluator) -> Iterator[tuple[str, Any]]:

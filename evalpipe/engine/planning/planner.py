@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 
 from evalpipe.core.call import Freshness
 from evalpipe.core.columns import TARGET_COLUMNS, usual_fields
@@ -15,7 +16,7 @@ from evalpipe.engine.environment import variables
 from evalpipe.engine.pipeline import TARGET, Pipeline, unimported
 from evalpipe.engine.plan import LOAD, SCORES, AnyStage, Plan, Stage, located
 from evalpipe.engine.planning import checks, edges
-from evalpipe.engine.planning.identity import identity_of
+from evalpipe.engine.planning.identity import identity_of, with_upstream
 from evalpipe.engine.planning.reuse import named_models, reuse_of
 from evalpipe.engine.planning.time_limits import with_time_limits
 from evalpipe.engine.samples import Samples
@@ -37,7 +38,7 @@ def plan(pipeline: Pipeline, command: Command) -> Plan:
     for evaluator in pipeline.evaluators:
         with located(evaluator.name):
             evaluators.append(_evaluator_stage(evaluator, pipeline, samples, columns, command))
-    edges.check_for_cycles(evaluators)
+    evaluators = _with_upstream_identities(evaluators)
     gated = checks.check_gates(
         pipeline.gates, [stage.work for stage in evaluators], options.until_decided
     )
@@ -90,7 +91,9 @@ def _evaluator_stage(
     if reads_scores:
         columns = [*columns, SCORES]
     binding = evaluator.binding(columns)
-    upstream = edges.upstream_metrics(binding, pipeline.evaluators) if reads_scores else {}
+    upstream = (
+        edges.upstream_metrics(evaluator, binding, pipeline.evaluators) if reads_scores else {}
+    )
     if evaluator.builtin and binding.fields and not binding.sources:
         names = ", ".join(binding.fields)
         raise UsageError(f"finds none of its inputs ({names}). Map one under `inputs`.")
@@ -116,6 +119,14 @@ def _evaluator_stage(
         identity=identity,
         upstream_metrics=upstream,
     )
+
+
+def _with_upstream_identities(stages: list[Stage[Evaluator]]) -> list[Stage[Evaluator]]:
+    done: dict[str, Stage[Evaluator]] = {}
+    for stage in edges.in_running_order(stages):
+        upstream = [done[name].identity for name in stage.after if name in done]
+        done[stage.name] = replace(stage, identity=with_upstream(stage.identity, upstream))
+    return [done[stage.name] for stage in stages]
 
 
 def _identity(
