@@ -3,7 +3,7 @@ BIN := .venv/bin
 EVALPIPE := $(BIN)/evalpipe
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test check format test-models bench pins
+.PHONY: demo test test-large check format test-models bench pins
 
 demo: .venv/.runs
 	$(EVALPIPE) run configs/rag.yaml
@@ -14,6 +14,9 @@ eval sweep plan: .venv/.runs
 
 test: .venv/.develops
 	$(BIN)/pytest --numprocesses auto $(ARGS)
+
+test-large: .venv/.develops
+	$(BIN)/pytest -m large
 
 check: .venv/.develops
 	$(BIN)/ruff check .

@@ -14,7 +14,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent.resolve()
 PEERS = {
-    "phoenix": ["arize-phoenix-evals", "openai"],
+    "phoenix": ["arize-phoenix-evals", "openai", "anthropic"],
     "pydantic_evals": ["pydantic-evals"],
     "inspect": ["inspect-ai", "openai"],
 }
@@ -26,6 +26,7 @@ QUIET = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_OFFLINE_MODE": "true",
     "OPENAI_API_KEY": "local",
+    "ANTHROPIC_API_KEY": "local",
 }
 
 
@@ -56,6 +57,7 @@ def timed(command: list, url: str) -> Timing:
             return json.load(reply)
 
     before, env = counts(), os.environ | QUIET | {"OPENAI_BASE_URL": url}
+    env["ANTHROPIC_BASE_URL"] = url.removesuffix("/v1")
     with Path("out").open("w") as out, Path("err").open("w") as err:
         began = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=err, env=env)

@@ -1,7 +1,8 @@
 """The same job in each peer, through its public API: peers.py PEER JOB ROWS.jsonl [CONCURRENCY].
 
-JOB is `code` (exact match) or `judge`. It runs in the peer's own environment, and prints how many
-rows were scored and the mean scores. `litellm` and `aiohttp` are bare loops that mark the floors.
+JOB is `code` (exact match), `judge`, or `claude` (the judge in Anthropic's protocol). It runs in
+the peer's own environment, and prints how many rows were scored and the mean scores.
+`litellm` and `aiohttp` are bare loops that mark the floors.
 """
 
 import asyncio
@@ -11,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-MODEL = "gpt-4o-mini"
+MODEL, CLAUDE = "gpt-6-luna", "claude-haiku-5-5"
 PROMPT = "Is the answer correct?\nQuestion: {input}\nReference: {expected}\nAnswer: {output}"
 VERDICT = {
     "type": "object",
@@ -31,7 +32,8 @@ def phoenix(job, rows, concurrency):
             "exact_match_score"
         ]
     else:
-        llm = evals.LLM(provider="openai", model=MODEL, initial_per_second_request_rate=1e5)
+        provider, model = ("anthropic", CLAUDE) if job == "claude" else ("openai", MODEL)
+        llm = evals.LLM(provider=provider, model=model, initial_per_second_request_rate=1e5)
         judge = evals.create_classifier("verdict", PROMPT, llm, {"correct": 1, "incorrect": 0})
         work = evals.async_evaluate_dataframe(frame, [judge], concurrency, hide_tqdm_bar=True)
         scored = asyncio.run(work)["verdict_score"]

@@ -1,4 +1,6 @@
-"""A stand-in for an OpenAI-format provider, on loopback, that counts what clients pay for.
+"""A stand-in for a provider, on loopback, that counts what clients pay for.
+
+It speaks OpenAI's protocol, and Anthropic's for a model named claude.
 
 The benchmarks run it as a process, and the tests on a thread. Replies follow the request's JSON
 schema or tool, so any client's judge works against it. GET /stats gives the counts.
@@ -77,6 +79,19 @@ def completion(content: Any, finish: str = "stop", **more: Any) -> dict:
     }
 
 
+def message(text: str, stop: str = "end_turn") -> dict:
+    """The same in Anthropic's protocol."""
+    return {
+        "id": "msg_1",
+        "type": "message",
+        "role": "assistant",
+        "model": "stand-in",
+        "content": [{"type": "text", "text": text}],
+        "stop_reason": stop,
+        "usage": {"input_tokens": 100, "output_tokens": 20},
+    }
+
+
 def refusal(status: int, message: str = "failed", **error: Any) -> Answer:
     headers = {"retry-after": "1"} if status == 429 else {}
     return Answer({"error": {"message": message, **error}}, status, headers=headers)
@@ -111,6 +126,8 @@ class Provider:
         prompt = str(request["messages"])
         # A benchmark's row gets the same verdict whichever tool's prompt it comes in.
         seed = int(row[1]) if (row := ROW_NUMBER.search(prompt)) else zlib.crc32(prompt.encode())
+        if request.get("model", "").startswith("claude"):
+            return self._message(request, seed)
         if schema := (request.get("response_format") or {}).get("json_schema", {}).get("schema"):
             return completion(json.dumps(instance_of(schema, schema, seed)))
         if request.get("tools"):
@@ -123,6 +140,17 @@ class Provider:
         return completion(
             self.behaviour.text or f"reply {self.counts['paid']} from {request['model']}"
         )
+
+    def _message(self, request: dict, seed: int) -> dict:
+        shape = request.get("output_format") or request.get("output_config", {}).get("format")
+        if shape:
+            return message(json.dumps(instance_of(shape["schema"], shape["schema"], seed)))
+        if request.get("tools"):
+            tool = request["tools"][0]
+            arguments = instance_of(tool["input_schema"], tool["input_schema"], seed)
+            call = {"type": "tool_use", "id": "toolu_1", "name": tool["name"], "input": arguments}
+            return message("", "tool_use") | {"content": [call]}
+        return message(self.behaviour.text or f"reply {self.counts['paid']}")
 
     def _admits(self) -> bool:
         """A token bucket that holds one second of requests."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks import wide
 from benchmarks.harness import Timing, evalpipe, peer, provider
-from benchmarks.peers import MODEL, PROMPT
+from benchmarks.peers import CLAUDE, MODEL, PROMPT
 from benchmarks.rows import write_rows
 
 JUDGE = {
@@ -82,10 +82,20 @@ def judged() -> None:
             name: middle(lambda n=name: peer(url, n, "judge", data, 256))
             for name in ("phoenix", "aiohttp")
         }
-        report("10,000 judged rows, own endpoint", middle(lambda: ours(url)), others)
+        report("10,000 judged rows, OpenAI's protocol", middle(lambda: ours(url)), others)
         again = middle(lambda: ours(url, cold=False))
         assert not again.served.get("requests")
         report("The same, run again", again, {"phoenix": others["phoenix"]})
+        with_params = middle(lambda: ours(url, "judge.params.max_tokens=500"))
+        report("The same with params to translate", with_params, {"phoenix": others["phoenix"]})
+
+
+def judged_by_claude() -> None:
+    judge = model(concurrency=256) | {"name": f"anthropic/{CLAUDE}"}
+    data = spec(10_000, {"verdict": JUDGE}, judge=judge)
+    phoenix = fresh(lambda url: peer(url, "phoenix", "claude", data, 256), latency=0.05)
+    own = fresh(ours, latency=0.05)
+    report("10,000 judged rows, Anthropic's protocol", own, {"phoenix": phoenix})
 
 
 def through_litellm() -> None:
@@ -153,6 +163,7 @@ JOBS = {
     job.__name__: job
     for job in (
         judged,
+        judged_by_claude,
         through_litellm,
         rate_limited,
         failing,

@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=schema.json
 dataset: datasets/support.jsonl
-model: null                       # set one, such as openai/gpt-4o-mini, to generate the answers
+model: null                       # set one, such as openai/gpt-6-luna, to generate the answers
 target:
   run_fn: examples.rag:answer
   # For slow local work: whole results are reused until this, the code or its files change.

@@ -1,10 +1,10 @@
 # yaml-language-server: $schema=schema.json
 # rag.yaml, with generated answers and LLM judges. It needs OPENAI_API_KEY, or other models:
-#   evalpipe run configs/rag_judged.yaml model=ollama_chat/llama3.2 judge=anthropic/claude-haiku-4-5
+#   evalpipe run configs/rag_judged.yaml model=ollama_chat/llama3.2 judge=anthropic/claude-haiku-5-5
 defaults: [rag, _self_]
 
-model: openai/gpt-4o-mini
-judge: openai/gpt-4o-mini
+model: openai/gpt-6-luna
+judge: openai/gpt-6-luna
 evaluators:
   correctness:
     inputs: {output: output.answer}

@@ -4,7 +4,7 @@ SWEEP ?= target.params.top_k=1,3,5
 
 .PHONY: eval sweep plan
 
-# The gate for CI: it fails if a gate does. Add overrides with ARGS="model=openai/gpt-4o-mini".
+# The gate for CI: it fails if a gate does. Add overrides with ARGS="model=openai/gpt-6-luna".
 eval:
 	$(EVALPIPE) run $(SPEC) $(ARGS) --junit outputs/junit.xml --markdown outputs/summary.md
 

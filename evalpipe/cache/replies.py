@@ -157,6 +157,10 @@ class Replies:
         """Take a reply back. Segments never change, so an empty entry goes over it."""
         self.put(group, key, StoredReply(b"", "", 0.0, time.time()))
 
+    def has_any(self, group: ReplyGroup) -> bool:
+        """Whether the model has answered in any run."""
+        return any((self.folder / group.name).glob("*.parquet"))
+
     def keep_alive(self, group: ReplyGroup) -> None:
         """Tell `cache prune` that a group is in use, though nothing was looked up."""
         with suppress(OSError):

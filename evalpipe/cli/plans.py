@@ -67,6 +67,8 @@ def _stage(stage: dict[str, Any], branch: str, below: str) -> None:
     )
     work = f"{stage['reusable']:,} reusable, {stage['to_compute']:,} to compute ({stage['why']})"
     estimate = _estimate(stage["tokens"], stage["cost"], stage.get("at_most", False))
+    if estimate and stage.get("batch"):
+        estimate += " at the batch price" if stage["cost"] else " in a batch"
     line(below, "; ".join(filter(None, [work, estimate])), whole=True)
 
 

@@ -74,9 +74,9 @@ def run(
 
     \b
       evalpipe run configs/rag.yaml
-      evalpipe run configs/rag.yaml model=openai/gpt-4o-mini,anthropic/claude-haiku-4-5
+      evalpipe run configs/rag.yaml model=openai/gpt-6-luna,anthropic/claude-haiku-5-5
       evalpipe run configs/rag.yaml dataset.limit=10 n_trials=3 --json
-      evalpipe run answers.csv evaluators=correctness judge=openai/gpt-4o-mini
+      evalpipe run answers.csv evaluators=correctness judge=openai/gpt-6-luna
     """
     from evalpipe.cli import watchdog
     from evalpipe.config.loading import command_for, load_plans

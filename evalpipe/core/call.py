@@ -103,6 +103,7 @@ class Call:
     """Whether one of its requests was refused because the run had stopped."""
     has_ended: bool = False
     reasoning: str | None = None
+    finish_reason: str | None = None
     trace_id: str | None = None
     linked_trace: str | None = None
     spans: list[Any] = field(default_factory=list)

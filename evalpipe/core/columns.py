@@ -16,6 +16,7 @@ TARGET_COLUMNS = (
     "target_error",
     "target_traceback",
     "target_reasoning",
+    "target_finish_reason",
     "target_started",
     "target_latency",
     "target_tokens",

@@ -44,6 +44,7 @@ class Command:
         self.cache = None
         if options.cache:
             self.cache = Cache(options.outputs.absolute(), digest(signature)[:16], options.resume)
+        self.has_unsaved = False
         self._sessions: list[Session] = []
         self._exits = ExitStack()
         self._imported_under: Mapping[str, str | None] = {}
@@ -75,6 +76,7 @@ class Command:
             sends=not self.options.dry_run,
             shared=self.shared,
             replies=self.cache.replies if self.cache else None,
+            cache_folder=self.cache.folder if self.cache else None,
         )
         self._sessions.append(session)
         return session
@@ -123,7 +125,14 @@ class Command:
         finally:
             call.has_ended = True
 
+    def finish_batches(self) -> None:
+        """Call this once the cache is saved."""
+        for session in self._sessions:
+            for queue in session.batch_queues.values():
+                queue.finish()
+
     def disk_failed(self, error: OSError) -> None:
+        self.has_unsaved = True
         for session in self._sessions:
             session.stop(self.unsaved(error))
 

@@ -13,6 +13,7 @@ from evalpipe.engine.execution import Execution
 from evalpipe.engine.plan import AGGREGATE, LOAD, Plan, Reuse, Step
 from evalpipe.engine.planning.edges import inputs_in_the_data
 from evalpipe.engine.stage_run import StageRun
+from evalpipe.llm.prices import BATCH
 
 _CHARACTERS_A_TOKEN = 4
 _REPLY_TOKENS = 100
@@ -77,6 +78,7 @@ class Estimator:
             "tokens": None if each is None else each.tokens * count,
             "cost": None if each is None or each.cost is None else each.cost * count,
             "at_most": stage.work.runs_user_code or bool(stage.upstream_metrics),
+            "batch": stage.is_batched,
             "reads": _reads(run),
         }
 
@@ -153,11 +155,13 @@ def _typical(run: StageRun, reuse: Reuse, last: LastRun) -> Usage | None:
         return usage
     if not stage.models:
         return usage or (None if stage.step is Step.RUN else Usage())
-    tokens = {
+    tokens: dict[str, Any] = {
         "prompt_tokens": usage.input_tokens if usage else _prompt_tokens(run),
         "completion_tokens": usage.output_tokens if usage else _REPLY_TOKENS,
     }
-    return stage.models[0].settings(run.plan.session).usage(tokens)
+    settings = stage.models[0].settings(run.plan.session)
+    tokens["service_tier"] = BATCH if stage.is_batched else settings.params.get("service_tier")
+    return settings.pricing().usage(tokens)
 
 
 def _prompt_tokens(run: StageRun) -> int:

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import math
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -39,6 +40,7 @@ class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
     traceback: str | None = None
     misfit: bool = False
     reasoning: str | None = None
+    finish_reason: str | None = None
     started: float | None = None
     trace_id: str | None = None
     trace: Any = None
@@ -210,6 +212,8 @@ class Job(ABC, Generic[Work]):
 
     def _outcome(self, call: Call, seconds: float | None, count: int) -> tuple[Outcome, bool]:
         """What the samples of a call have in common, and whether that lets them be cached."""
+        if math.isnan(call.replayed_seconds):  # a reply came through a batch
+            seconds = None
         if seconds is not None:
             seconds = round((max(seconds - call.waited, 0) + call.replayed_seconds) / count, 6)
         outcome = Outcome(None, seconds, call.usage, was_stopped=call.is_stopped)
@@ -261,6 +265,7 @@ class TargetJob(Job[Target]):
     def _results(self, values: Any, task: Task, call: Call, seconds: float | None) -> Results:
         outcome, is_cacheable = self._outcome(call, seconds, 1)
         outcome.reasoning = call.reasoning
+        outcome.finish_reason = call.finish_reason
         if call.spans:
             recorded = sorted(call.spans, key=lambda span: span["start"])
             outcome.trace = {"spans": recorded, "documents": conventions.retrieved(recorded)}

@@ -21,6 +21,12 @@ def of_stage(run: StageRun) -> list[str]:
             f"{wording.plural(stats.fallbacks, 'row')}, which count in the scores. "
             "Run again to retry them."
         )
+    if stats.cut_off:
+        rows = wording.plural(stats.cut_off, "row")
+        notes.append(f"the reply was cut off in {rows}, and is scored as it is. Raise max_tokens.")
+    if stats.refused:
+        rows = wording.plural(stats.refused, "row")
+        notes.append(f"the reply was refused or filtered in {rows}, and is scored as it is.")
     if run.spot_check and run.spot_check.checked:
         notes += filter(None, [run.spot_check.note(name, stats.reused)])
     elif run.spot_check and stats.reused:

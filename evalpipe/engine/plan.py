@@ -65,6 +65,8 @@ class Stage(Generic[Work]):
     identity: str = ""
     upstream_metrics: Mapping[str, str] = field(default_factory=dict)
     """The metrics that it reads, each with the evaluator that gives it."""
+    is_batched: bool = False
+    """Whether its requests wait for a provider's batch API."""
 
     @property
     def step(self) -> Step:

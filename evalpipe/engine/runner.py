@@ -37,6 +37,8 @@ def execute(plans: list[Plan], command: Command) -> Sweep:
         runs = _Runner(command, executors, progress, sweep_id).run(plans)
     if cache := command.cache:
         cache.flush(command.disk_failed)
+        if not command.has_unsaved:
+            command.finish_batches()
         cache.finish(is_complete=all(run.is_complete and not run.fallbacks for run in runs))
     sweep = Sweep(runs, compare_runs(runs, strict=False))
     if sweep_id and runs[0].path:
@@ -99,11 +101,15 @@ class _Runner:
         if functions:
             watch_user_code()
         recording.prepare(functions)
+        for stage in plan.stages:
+            if stage.is_batched:  # its journal is tidied at the end, even if it asks for nothing
+                stage.models[0].client(plan.session).batch_queue()
         return Execution(plan, self.command, self.executors)
 
     def _advance(self, execution: Execution, rows: int) -> None:
         label = store.label(execution.plan.pipeline.overrides)
-        self.progress.watch(label, {run.stage.name: run.stats for run in execution.stages})
+        stats = {run.stage.name: run.stats for run in execution.stages}
+        self.progress.watch(label, stats, execution.plan.session.batch_status)
         execution.advance(rows)
         if self.command.cache:
             self.command.cache.flush(self.command.disk_failed)

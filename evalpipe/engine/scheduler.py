@@ -28,6 +28,9 @@ _CHUNK_SAMPLES = 2048
 _CHUNK_BYTES = 8 << 20
 _OPEN_TASKS = 4096
 _OPEN_BYTES = 128 << 20
+_OPEN_IN_BATCHES = 250_000
+"""A batch may take hours, so as many samples as memory allows should wait at once."""
+_BATCH_TICK = 0.25
 _UNSEEN_OUTPUT = 64 << 10
 """The size that an output is taken to have until one has been seen."""
 
@@ -67,6 +70,8 @@ class Scheduler:
         self._admitted = 0
         self._open_samples = 0
         self._open_tasks = 0
+        self._has_batches = any(run.stage.is_batched for run in stages) and bool(make_executor)
+        self._unbatched_tasks = 0
         self._results = 0
         self._result_bytes = 0
 
@@ -76,6 +81,7 @@ class Scheduler:
         self._loop = asyncio.get_running_loop()
         self._woken = asyncio.Event()
         clock = self._loop.create_task(self._expire_calls())
+        batches = self._loop.create_task(self._submit_batches())
         try:
             while self._admitted < limit or self._open_samples:
                 if self._admitted < limit and self._has_room():
@@ -89,6 +95,9 @@ class Scheduler:
                 self.probe.finish()
         finally:
             clock.cancel()
+            batches.cancel()
+            for queue in self.plan.session.batch_queues.values():
+                queue.close()
             self.close()
 
     def close(self) -> None:
@@ -190,6 +199,8 @@ class Scheduler:
         if run not in self._executors:
             assert self.make_executor
             self._executors[run] = self.make_executor(run, partial(self._deliver, run))
+        if not run.stage.is_batched:
+            self._unbatched_tasks += len(tasks)
         self._executors[run].submit(tasks)
 
     def _deliver(self, run: StageRun, task: Task, results: Results) -> None:
@@ -209,6 +220,8 @@ class Scheduler:
         arrived: dict[StageRun, list[tuple[Slot, Outcome]]] = defaultdict(list)
         for _ in range(len(self._inbox)):
             run, task, results = self._inbox.popleft()
+            if not run.stage.is_batched:
+                self._unbatched_tasks -= 1
             if task.is_spot_check:
                 self._spot_checked(run, task, decode_outcome(results[0].data))
                 continue
@@ -272,6 +285,8 @@ class Scheduler:
         return min(_CHUNK_SAMPLES, fitting, self._limit - self._admitted)
 
     def _has_room(self) -> bool:
+        if self._has_batches:
+            return self._open_samples < _OPEN_IN_BATCHES and self._unbatched_tasks < _OPEN_TASKS
         is_small = self._open_samples * self._sample_bytes() < _OPEN_BYTES
         return not self._open_samples or (is_small and self._open_tasks < _OPEN_TASKS)
 
@@ -281,6 +296,15 @@ class Scheduler:
             if self.plan.session.stopped:
                 return
             await asyncio.sleep(0.02)
+
+    async def _submit_batches(self) -> None:
+        """A batch goes when nothing that is still at work could add to it."""
+        while self._has_batches:
+            await asyncio.sleep(_BATCH_TICK)
+            is_all_in = self._admitted >= self._limit or not self._has_room()
+            if is_all_in and not self._unbatched_tasks and not self._inbox:
+                for queue in self.plan.session.batch_queues.values():
+                    queue.submit_if_settled()
 
     async def _expire_calls(self) -> None:
         while self.plan.session.timeout:

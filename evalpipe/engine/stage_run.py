@@ -141,7 +141,8 @@ class TargetRun(StageRun):
 
     def store(self, chunk: Chunk, index: int, outcome: Outcome) -> bool:
         cells = (
-            *(outcome.value, outcome.error, outcome.traceback, outcome.reasoning),
+            *(outcome.value, outcome.error, outcome.traceback),
+            *(outcome.reasoning, outcome.finish_reason),
             *(outcome.started, outcome.seconds, outcome.tokens, outcome.cost),
             *(outcome.trace_id, outcome.trace),
         )

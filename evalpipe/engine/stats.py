@@ -19,6 +19,8 @@ class StageStats:
     reused: int = 0
     errors: int = 0
     fallbacks: int = 0
+    cut_off: int = 0
+    refused: int = 0
     missing: int = 0
     """In a dry run, the results that the cache does not have."""
     unknown: int = 0
@@ -43,6 +45,10 @@ class StageStats:
             self.errors += 1
         elif outcome.is_fallback:
             self.fallbacks += 1
+        if outcome.finish_reason == "length":
+            self.cut_off += 1
+        elif outcome.finish_reason in ("refusal", "content_filter"):
+            self.refused += 1
         if is_reused or outcome.any_replayed:
             self.is_measured_afresh = False
         self.seconds += outcome.seconds or 0.0
@@ -71,6 +77,8 @@ class StageStats:
             "reused": self.reused,
             "errors": self.errors,
             "fallbacks": self.fallbacks,
+            "cut_off": self.cut_off,
+            "refused": self.refused,
             "requests": {"sent": self.account.sent, "replayed": replayed},
             "input_tokens": usage.input_tokens,
             "output_tokens": usage.output_tokens,

@@ -1,16 +1,12 @@
-"""litellm's list of models and prices, read without the two seconds of importing litellm."""
+"""litellm's list of models, read without the two seconds of importing litellm."""
 
 import importlib.util
+import os
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from evalpipe.core.values import loads
-
-Rates = tuple[float, float, float]
-"""Dollars for one input token, one cached input token and one output token."""
-
-_LONG_PROMPT = 200_000
 
 
 @cache
@@ -34,23 +30,22 @@ def provider_of(name: str) -> str | None:
     return _catalog().get(name, {}).get("litellm_provider")
 
 
-def rates(name: str, input_tokens: int = 0) -> Rates | None:
-    """The list price of a model, or None if it has none."""
-    return _rates(name, input_tokens > _LONG_PROMPT)
+@cache
+def entry(provider: str | None, model: str) -> dict[str, Any]:
+    """What the list says of a provider's model. It is empty if the model is not listed."""
+    if found := _catalog().get(f"{provider}/{model}"):
+        return found
+    found = _catalog().get(model, {})
+    return found if provider and found.get("litellm_provider", "").startswith(provider) else {}
 
 
 @cache
-def _rates(name: str, long_prompt: bool) -> Rates | None:
-    provider, _, bare = name.partition("/")
-    entry = _catalog().get(name)
-    if entry is None and _catalog().get(bare, {}).get("litellm_provider", "").startswith(provider):
-        entry = _catalog()[bare]
-    if not entry or "input_cost_per_token" not in entry:
-        return None
-    tier = "_above_200k_tokens" if long_prompt else ""
+def import_litellm() -> Any:
+    """litellm, set to fetch nothing, load no .env of its own and print no banner."""
+    os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")
+    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
+    import litellm
 
-    def rate(key: str, default: float) -> float:
-        return float(entry.get(key + tier, entry.get(key, default)))
-
-    full = rate("input_cost_per_token", 0)
-    return full, rate("cache_read_input_token_cost", full), rate("output_cost_per_token", 0)
+    litellm.suppress_debug_info = True
+    return litellm

@@ -2,36 +2,28 @@
 
 import asyncio
 import random
-import re
 import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from evalpipe.core.call import Call
 from evalpipe.core.errors import RowError, Stop
+from evalpipe.llm.failures import Action, Rejected, Ruling, classify
+from evalpipe.llm.health import Health
 from evalpipe.llm.limiter import Flight, Limiter
 from evalpipe.llm.stopping import StopSwitch
-from evalpipe.llm.transports import Rejected
 
 T = TypeVar("T")
 
 TIMEOUT = 300.0
-_LONGEST_PAUSE = 600.0
-_DEAD_AFTER = 16
-_PASSING = (0, 200, 408, 409, 425, 429)
-_NO_QUOTA = re.compile(
-    # Gemini words its limits per minute as OpenAI words an empty account.
-    r"insufficient_quota|Your credit balance is too low"
-    r"|^(?!.*(RESOURCE_EXHAUSTED|retry in)).*exceeded your current quota",
-    re.IGNORECASE | re.DOTALL,
-)
-_NO_KEY = re.compile(
-    r"api_key client option|missing .*(api.key|credentials)|API key not valid", re.I
-)
+RETRIES = 6
 
 
 class Channel:
-    """The way to one endpoint, with its limiter and retries. `key_hint` explains a refused key."""
+    """The way to one endpoint, with its limiter and retries.
+
+    `key_hint` explains a refused key. `has_stored_replies` is given for a model, and not a service.
+    """
 
     def __init__(
         self,
@@ -41,6 +33,7 @@ class Channel:
         retries: int,
         timeout: float | None,
         key_hint: str,
+        has_stored_replies: Callable[[], bool] | None = None,
     ) -> None:
         self.name = name
         self.limiter = limiter
@@ -48,10 +41,8 @@ class Channel:
         self.retries = retries
         self.timeout = timeout or TIMEOUT
         self.key_hint = key_hint
-        self.has_answered = False
-        self._answered_at = 0.0
-        self._lost_since_answer = 0
-        self._last_loss = ""
+        self.is_model = has_stored_replies is not None
+        self.health = Health(has_stored_replies or bool)
 
     async def request(
         self,
@@ -60,14 +51,16 @@ class Channel:
         tokens: float = 0,
         may_retry: bool = True,
         has_own_clock: bool = False,
+        is_tentative: bool = False,
     ) -> T:
         """What `send` gives, tried again while its failure may pass. Needs a place in `limiter`.
 
         With `has_own_clock`, `send` raises TimeoutError by itself, and is never cut short.
+        A request `is_tentative` if it asks for something that it can do without.
         """
-        if self._lost_since_answer >= _DEAD_AFTER and self.switch.latches:
-            raise self.switch.stop(f"{self.name} keeps failing: {self._last_loss}")
-        began = time.monotonic()
+        if (cause := self.health.cause_of_death) and self.switch.latches:
+            raise self.switch.stop(f"{self.name} keeps failing: {cause}")
+        this_request = object()
         timeouts = 0
         attempt = 0
         while True:
@@ -77,19 +70,19 @@ class Channel:
                 reply = await self._attempt(call, flight, send, has_own_clock)
             except TimeoutError:
                 timeouts += 1  # it may have been paid for, and may hang again: one more try only
-                failure: RowError = RowError(f"timeout: no reply within {self.timeout:g} s")
+                failure = Rejected(0, f"timeout: no reply within {self.timeout:g} s")
                 pause = 0.0
             except Rejected as error:
-                failure, pause = error, self._pause_after(error, flight, attempt)
+                failure = error
+                pause = self._pause_after(error, flight, attempt, is_tentative)
             else:
                 self.limiter.answered(flight, call.stage)
-                self.has_answered = True
-                self._answered_at = time.monotonic()
-                self._lost_since_answer = 0
+                self.health.answered()
                 return reply
-            if attempt >= self.retries or timeouts > 1 or not may_retry:
-                self._lost_since_answer += self._answered_at < began
-                self._last_loss = str(failure)
+            self.health.failed(this_request)
+            if timeouts > 1 or not may_retry or not self._tries_again(failure.status, attempt):
+                if self.switch.latches:
+                    self.health.lost(failure, is_slow=bool(timeouts) or failure.status == 429)
                 tries = f" ({attempt + 1} tries)" if attempt else ""
                 raise RowError(f"{self.name}: {failure}{tries}")
             attempt += 1
@@ -126,27 +119,35 @@ class Channel:
         finally:
             timer.cancel()
 
-    def _pause_after(self, error: Rejected, flight: Flight, attempt: int) -> float:
+    def stop(self, ruling: Ruling, error: Rejected) -> Stop:
+        hint = f" {self.key_hint}" if ruling.is_about_the_key else ""
+        return self.switch.stop(f"{self.name} {ruling.reason}{hint} {error}")
+
+    def _pause_after(
+        self, error: Rejected, flight: Flight, attempt: int, is_tentative: bool
+    ) -> float:
         """Seconds for this request to wait before its next try. Raises if there should be none."""
-        if fatal := self._fatal(error):
-            raise fatal from None
-        if error.status not in _PASSING and error.status < 500:
+        ruling = classify(error, self.health.has_answered, self.is_model)
+        backoff = min(0.25 * 2 ** min(attempt, 5), 8) * random.uniform(0.75, 1.25)
+        if ruling.action is Action.STOP:
+            raise self.stop(ruling, error) from None
+        if ruling.action is Action.FAIL_ROW:
+            if self.is_model and self.switch.latches and not is_tentative:
+                self.health.refused(error)
             raise error
-        backoff = min(0.25 * 2**attempt, 8) * random.uniform(0.75, 1.25)
-        if error.status == 429:
+        if ruling.action is Action.WAIT:
             self.limiter.refused(flight, error.retry_after or max(1, 2 * backoff))
             return 0.0
         if error.retry_after:
             self.limiter.pause(error.retry_after)
         return backoff
 
-    def _fatal(self, error: Rejected) -> Stop | None:
-        text = str(error)
-        if error.status == 402 or _NO_QUOTA.search(text):
-            return self.switch.stop(f"{self.name} is out of quota. {self.key_hint} {text}")
-        unproven = not self.has_answered and (error.status == 403 or _NO_KEY.search(text))
-        if error.status == 401 or unproven:
-            return self.switch.stop(f"{self.name} refused the key. {self.key_hint} {text}")
-        if (error.retry_after or 0) > _LONGEST_PAUSE:
-            return self.switch.stop(f"{self.name} asks to wait {error.retry_after:.0f} s. {text}")
-        return None
+    def _tries_again(self, status: int, attempt: int) -> bool:
+        """Whoever lowers `retries` wants to hear soon, and so is not made to sit out an outage."""
+        health = self.health
+        if attempt < self.retries:
+            return status == 429 or health.is_worth_retrying
+        is_there = health.has_answered or status != 0
+        return (
+            is_there and self.retries >= RETRIES and health.is_in_outage(self.limiter.window.size)
+        )

@@ -2,21 +2,30 @@
 
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from evalpipe.core.call import Call
+from evalpipe.cache.replies import Miss
+from evalpipe.core.call import Call, Freshness
 from evalpipe.core.errors import RowError
 from evalpipe.core.values import as_text, dumps, unpacked
+from evalpipe.llm.batch.apis import api_for
+from evalpipe.llm.batch.journal import Journal
+from evalpipe.llm.batch.queue import BatchQueue
 from evalpipe.llm.endpoint import Endpoint
 from evalpipe.llm.exchange import Exchange, Request
+from evalpipe.llm.failures import Rejected, error_detail
 from evalpipe.llm.protocols import CHAT, EMBEDDINGS, Protocol, Reading
 from evalpipe.llm.remote_reads import reads_remotely
 from evalpipe.llm.session import Session
 from evalpipe.llm.settings import ModelSettings
-from evalpipe.llm.transports import Direct, LiteLLM, Rejected, Route, error_detail
+from evalpipe.llm.transports import Direct, Route, transport_for
 
 Message = dict[str, Any]
+
+_MOST_TEXTS = 96
+"""To embed in one request. Cohere takes no more, and Gemini takes 100."""
 
 _THOUGHT = re.compile(r"\s*<(think|thinking)>(.*?)(?:</\1>\s*|\Z)", re.DOTALL)
 _THOUGHT_OPENED_EARLIER = re.compile(
@@ -54,7 +63,8 @@ class Reply:
             for call in message.get("tool_calls") or ()
         ]
         logprobs = (choice.get("logprobs") or {}).get("content")
-        return cls(text, reasoning, choice.get("finish_reason"), calls or None, logprobs)
+        finish_reason = "refusal" if message.get("refusal") else choice.get("finish_reason")
+        return cls(text, reasoning, finish_reason, calls or None, logprobs)
 
     def whole(self) -> "Reply":
         """Itself, unless it ended before it said anything."""
@@ -83,10 +93,14 @@ class Client:
         self.session = session
         self.settings = settings
         self.endpoint = Endpoint(session, settings, f"Check {settings.key_variables[0]}.")
-        self.transport = Direct(settings) if settings.is_direct else LiteLLM(settings)
+        self.transport = transport_for(settings)
         self._identity = dumps(settings.identity)
         self._reads_remotely = settings.reads_remotely
         self._takes: dict[str, bool] = {}
+        if settings.provider == "anthropic":
+            self._takes["logprobs"] = False
+            if settings.batch and not settings.listed.get("supports_native_structured_output"):
+                self._takes["schema"] = False
 
     async def chat(
         self,
@@ -104,6 +118,8 @@ class Client:
             reads_remotely=self._reads_remotely
             or (has_parts and reads_remotely("", {"messages": messages})),
             blocks_loop=blocks_loop,
+            is_batched=self.settings.batch,
+            context_size=self.settings.params.get("num_ctx"),
         )
         reply = await self._exchange(
             call, request, CHAT, lambda exchange: self._chat(exchange, messages, schema, logprobs)
@@ -114,12 +130,16 @@ class Client:
         self, call: Call, texts: list[str], blocks_loop: bool = False
     ) -> list[list[float]]:
         """A vector for each text."""
-        body = {"input": texts, **self.settings.params}
-        request = Request(self._identity + dumps(texts), is_embedding=True, blocks_loop=blocks_loop)
-        reply = await self._exchange(
-            call, request, EMBEDDINGS, lambda exchange: self._send(exchange, EMBEDDINGS, body)
-        )
-        return [item["embedding"] for item in sorted(reply["data"], key=lambda d: d["index"])]
+        vectors = []
+        for start in range(0, len(texts), _MOST_TEXTS):
+            some = texts[start : start + _MOST_TEXTS]
+            content = self._identity + dumps(some)
+            request = Request(content, is_embedding=True, blocks_loop=blocks_loop)
+            send = partial(self._send, EMBEDDINGS, {"input": some}, self.settings.params)
+            items = (await self._exchange(call, request, EMBEDDINGS, send))["data"]
+            items = sorted(items, key=lambda item: item.get("index", 0))
+            vectors += [item["embedding"] for item in items]
+        return vectors
 
     async def _exchange(
         self,
@@ -130,15 +150,26 @@ class Client:
     ) -> Any:
         """The parsed reply, from the cache or from `send`."""
         with Exchange(call, self.endpoint, request) as exchange:
-            if stored := await exchange.wait_for_stored():
-                reading = protocol.read(stored.body)
-                exchange.replay(reading)
-            else:
+            if not await exchange.wait_for_stored():
                 self.session.check_sending()
                 await self.transport.ready()
-                async with self.endpoint.place(request.blocks_loop):
+                async with exchange.place():
                     reading = await send(exchange)
-                    exchange.answer(reading, "application/json")
+                    if request.is_batched:
+                        exchange.look_up()  # another stage may have waited for the same reply
+                    if not exchange.stored:
+                        return self._answered(exchange, reading)
+            assert exchange.stored
+            reading = protocol.read(exchange.stored.body)
+            exchange.replay(reading)
+        return reading.events[0]
+
+    def _answered(self, exchange: Exchange, reading: Reading) -> Any:
+        if cut := exchange.cut_prompt(reading):
+            reading = replace(reading, is_whole=False, failure=cut)
+        exchange.answer(reading, "application/json")
+        if cut:
+            raise RowError(f"{self.settings.name}: {cut}")
         return reading.events[0]
 
     async def _chat(
@@ -159,33 +190,76 @@ class Client:
                 request["response_format"] = {"type": "json_schema", "json_schema": shape}
             elif schema:
                 request["messages"] = with_schema(messages, schema)
+            doubts = [name for name in extras if not self._takes.get(name)]
             try:
-                reading = await self._send(exchange, CHAT, request | params)
+                reading = await self._send(CHAT, request, params, exchange, bool(doubts))
             except Rejected as error:
-                doubts = [name for name in extras if name not in self._takes]
-                if error.status not in (400, 422) or not doubts:
+                if not (refused := _refused_extra(error, doubts)):
                     raise RowError(f"{self.settings.name}: {error}") from None
-                dropped.append(doubts[-1] if re.search("format|schema", str(error)) else doubts[0])
-                extras.remove(dropped[-1])
+                dropped.append(refused)
+                extras.remove(refused)
             else:
                 self._takes |= dict.fromkeys(dropped, False) | dict.fromkeys(extras, True)
                 return reading
 
-    async def _send(self, exchange: Exchange, protocol: Protocol, body: dict[str, Any]) -> Reading:
+    async def _send(
+        self,
+        protocol: Protocol,
+        request: dict[str, Any],
+        params: dict[str, Any],
+        exchange: Exchange,
+        is_tentative: bool = False,
+    ) -> Reading:
         route: Route = "embeddings" if protocol.is_embedding else "chat/completions"
+        channel = self.endpoint.channel
 
         async def attempt() -> Reading:
             exchange.begin_attempt()
-            reading = protocol.read(await self.transport.send(route, body))
+            if exchange.request.is_batched:
+                body = await self._through_batch(exchange, request, params)
+            else:
+                body = await self.transport.send(route, request, params, channel.limiter.reported)
+            reading = protocol.read(body)
             if not reading.is_whole:
-                raise Rejected(200, reading.failure or error_detail(reading.body))
+                said = reading.failure or error_detail(body)
+                raise Rejected(200, said)
             return reading
 
-        channel = self.endpoint.channel
-        try:
-            return await channel.request(exchange.call, attempt, exchange.estimated_tokens)
-        except Rejected as error:
-            if error.status == 404 and not channel.has_answered:
-                reason = f"{self.settings.name} was not found. Check its name and api_base. {error}"
-                raise self.session.stop(reason) from None
-            raise
+        if exchange.request.is_batched:
+            return await attempt()
+        tokens = exchange.estimated_tokens
+        return await channel.request(exchange.call, attempt, tokens, is_tentative=is_tentative)
+
+    async def _through_batch(
+        self, exchange: Exchange, request: dict[str, Any], params: dict[str, Any]
+    ) -> bytes:
+        assert isinstance(self.transport, Direct)
+        body = self.transport.body(request, params)
+        if body is None or exchange.key is None:
+            raise self.session.stop(f"{self.settings.name} can't take this request in a batch")
+        return await self.batch_queue().request(exchange.key, body)
+
+    def batch_queue(self) -> BatchQueue:
+        """The one that all of the run's clients of this model share."""
+        session, group = self.session, self.endpoint.group
+        if group.name not in session.batch_queues:
+            replies = session.replies
+            assert isinstance(self.transport, Direct) and session.cache_folder and replies
+            session.batch_queues[group.name] = BatchQueue(
+                api_for(self.transport),
+                Journal(session.cache_folder / "batches" / group.name),
+                self.endpoint.channel,
+                lambda key: replies.find(group, key, Freshness.ANY, "", False) is not Miss.ABSENT,
+            )
+        return session.batch_queues[group.name]
+
+
+def _refused_extra(error: Rejected, doubts: list[str]) -> str | None:
+    """Which of the extras that are not known to work an error may be about."""
+    if not doubts or error.status not in (400, 403, 422) or error.is_about_its_content:
+        return None
+    if "logprobs" in doubts and "logprobs" in error.said:
+        return "logprobs"
+    if error.status == 403:
+        return None
+    return doubts[-1] if re.search("format|schema", error.said) else doubts[0]

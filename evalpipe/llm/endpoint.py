@@ -1,19 +1,21 @@
 """An endpoint: one model at one address, with its limits, its price and its stored replies."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from typing import Any
 from urllib.parse import urlsplit
 
 from evalpipe.cache.replies import ReplyGroup
 from evalpipe.core.secrets import scrub
 from evalpipe.core.values import digest
-from evalpipe.llm import catalog
+from evalpipe.llm import catalog, prices
 from evalpipe.llm.protocols import Recognised
 from evalpipe.llm.session import JUDGE, Session
 from evalpipe.llm.settings import ModelSettings, provider_at
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+_BATCHED_REPLY = 1000
 _OLLAMA = "http://localhost:11434"
 
 
@@ -30,7 +32,9 @@ class Endpoint:
             (_address(settings), settings.key, settings.bare_name),
             (settings.concurrency, settings.rpm, settings.tpm),
             key_hint,
+            lambda: bool(session.replies and session.replies.has_any(self.group)),
         )
+        self.pricing = settings.pricing()
         self.output_tokens = 0
         """Those of the latest reply, as an estimate of the next one's."""
         self.is_undeclared = False
@@ -46,25 +50,40 @@ class Endpoint:
         entry = _entry(self.settings, price="{input: DOLLARS, output: DOLLARS}")
         return f"{self.settings.name} has no known price. Give it one per million tokens: {entry}"
 
-    def place(self, blocks_loop: bool) -> AbstractAsyncContextManager[None]:
+    def place(
+        self, input_tokens: Callable[[], int], blocks_loop: bool, is_batched: bool = False
+    ) -> AbstractAsyncContextManager[None]:
         """A place in the limiter's window, and in the budget.
 
         A request that blocks an event loop waits for neither, since those who hold the places may
-        need that loop in order to finish.
+        need that loop in order to finish. Nor does one that is part of a batch.
         """
-        window = nullcontext() if blocks_loop else self.channel.limiter
-        return window if self.session.max_cost is None else self._budgeted(window, blocks_loop)
+        may_wait = not (blocks_loop or is_batched)
+        window = self.channel.limiter if may_wait else nullcontext()
+        if self.session.max_cost is None:
+            return window
+        return self._budgeted(window, self._estimate(input_tokens(), is_batched), may_wait)
+
+    def _estimate(self, input_tokens: int, is_batched: bool) -> float:
+        """A request's cost. A batch goes before any reply is seen, so its replies count as long."""
+        usage: dict[str, Any] = {"prompt_tokens": input_tokens}
+        usage["completion_tokens"] = self.output_tokens
+        if is_batched:
+            params = self.settings.params
+            most = params.get("max_tokens") or params.get("max_completion_tokens")
+            usage |= {"completion_tokens": most or _BATCHED_REPLY, "service_tier": prices.BATCH}
+        return self.pricing.usage(usage).cost or 0.0
 
     @asynccontextmanager
     async def _budgeted(
-        self, window: AbstractAsyncContextManager[None], blocks_loop: bool
+        self, window: AbstractAsyncContextManager[None], estimate: float, may_wait: bool
     ) -> AsyncIterator[None]:
         async with window:
-            await self.session.reserve(may_wait=not blocks_loop)
+            await self.session.reserve(estimate, may_wait)
             try:
                 yield
             finally:
-                self.session.ledger.release()
+                self.session.ledger.release(estimate)
 
 
 def reply_group(settings: ModelSettings) -> ReplyGroup:
@@ -121,7 +140,9 @@ def _inferred(base: str, request: Recognised) -> ModelSettings:
     """The settings that a request shows, under the name that its list price is found by."""
     provider = provider_at(base) or request.protocol.provider
     name = f"{provider}/{request.model}"
-    is_listed_alone = not catalog.rates(name) and catalog.rates(request.model)
+    is_listed_alone = not prices.listing(provider, request.model) and catalog.provider_of(
+        request.model
+    )
     if is_listed_alone and "/" not in request.model and not provider.startswith("ollama"):
         name = f"{catalog.provider_of(request.model)}/{request.model}"
     return ModelSettings(name=name, api_base=base)

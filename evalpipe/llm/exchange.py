@@ -2,9 +2,12 @@
 
 import asyncio
 import itertools
+import math
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -28,6 +31,8 @@ _AT_IMPORT = (
 )
 _POLL_SECONDS = 0.01
 _CHARACTERS_A_TOKEN = 4
+_INLINE_FILE = re.compile(rb"[A-Za-z0-9+/]{2000,}")
+_OLLAMA_CONTEXTS = [2**power for power in range(11, 19)]
 _SAMPLES = threading.Lock()
 """Guards `Call.reply_keys`, which the calls of a batch function share."""
 
@@ -46,6 +51,9 @@ class Request:
     reads_remotely: bool = False
     blocks_loop: bool = False
     """Whether it is a blocking call made on an event loop, which must wait for no other."""
+    is_batched: bool = False
+    context_size: int | None = None
+    """The `num_ctx` that it sets for Ollama."""
 
 
 class Exchange:
@@ -86,9 +94,34 @@ class Exchange:
 
     @property
     def estimated_tokens(self) -> float:
-        if not self.endpoint.channel.limiter.tokens:
-            return 0
+        """Its tokens in and out, roughly, for a limit on tokens."""
         return len(self.request.content) / _CHARACTERS_A_TOKEN + self.endpoint.output_tokens
+
+    def place(self) -> AbstractAsyncContextManager[None]:
+        request = self.request
+        return self.endpoint.place(self._input_tokens, request.blocks_loop, request.is_batched)
+
+    def _input_tokens(self) -> int:
+        """From the bytes of its texts. An image's bytes say little about its tokens."""
+        size = len(_INLINE_FILE.sub(b"", self.request.content))
+        return size // _CHARACTERS_A_TOKEN
+
+    def cut_prompt(self, reading: Reading) -> str | None:
+        """An error if Ollama cut the prompt to fit its context, which it does without a word."""
+        settings = self.endpoint.settings
+        if not (settings.provider or "").startswith("ollama") or self.request.is_embedding:
+            return None
+        read = (reading.usage or {}).get("prompt_tokens") or 0
+        size = self.request.context_size
+        sizes = [size] if size else _OLLAMA_CONTEXTS
+        words = sum(len(text_of(each.get("content")).split()) for each in self.request.messages)
+        is_full = any(each - 1 <= read <= each for each in sizes)
+        if not is_full and not min(sizes) / 2 <= read < words:  # a word is a token or more
+            return None
+        return (
+            f"Ollama read only {read:,} tokens of the prompt, and cut the rest to fit its context. "
+            "Raise num_ctx in the model's params."
+        )
 
     def look_up(self) -> StoredReply | Miss:
         call, replies = self.call, self.call.session.replies
@@ -96,7 +129,8 @@ class Exchange:
             return Miss.ABSENT
         if call.freshness is Freshness.SENT_NOW:
             return Miss.ABSENT
-        claim = not (self.request.is_stream or self.request.blocks_loop)
+        request = self.request
+        claim = not (request.is_stream or request.blocks_loop or request.is_batched)
         found = replies.find(self.endpoint.group, self.key, call.freshness, call.code, claim)
         if isinstance(found, StoredReply):
             self.stored = found
@@ -110,7 +144,7 @@ class Exchange:
 
     def replay(self, reading: Reading) -> None:
         assert self.stored
-        call, usage = self.call, self.endpoint.settings.usage(reading.usage)
+        call, usage = self.call, self.endpoint.pricing.usage(reading.usage, self.stored.time)
         call.add_usage(usage, self.stored.seconds)
         if not call.is_repeat:
             call.session.ledger.count_replayed(call.stage, usage, call.row is not None)
@@ -130,17 +164,18 @@ class Exchange:
         call = self.call
         endpoint = self.endpoint
         replies = self.call.session.replies
-        usage = endpoint.settings.usage(reading.usage)
+        usage = endpoint.pricing.usage(reading.usage)
+        is_batched = self.request.is_batched  # and so its latency is unknown
         is_kept = False
         if replies and self.key and reading.is_whole and not _holds_secret(reading):
-            seconds = call.count_requests() - (self._sent_at or 0.0)
+            seconds = math.nan if is_batched else call.count_requests() - (self._sent_at or 0.0)
             self.stored = StoredReply(reading.body, content_type, seconds, time.time(), self.branch)
             replies.put(endpoint.group, self.key, self.stored)
             is_kept = not endpoint.live
         if (bucket := endpoint.channel.limiter.tokens) and usage.tokens:
             bucket.level += self.estimated_tokens - usage.tokens
         endpoint.output_tokens = usage.output_tokens
-        call.add_usage(usage)
+        call.add_usage(usage, math.nan if is_batched else 0.0)
         call.session.ledger.count_sent(call.stage, usage, call.row is not None, is_kept)
         # A model that the spec names without a price has been checked, and is no news.
         if usage.cost is None and (endpoint.is_undeclared or not usage.has_all_tokens):

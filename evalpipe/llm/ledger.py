@@ -1,6 +1,5 @@
 """What a run's model requests have used, and the budget that they must keep to."""
 
-import math
 import threading
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -31,6 +30,7 @@ class Budget:
     spent: float = 0.0
     paid_requests: int = 0
     open_requests: int = 0
+    reserved: float = 0.0
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -61,27 +61,32 @@ class Ledger:
         self.accounts: dict[str, Account] = defaultdict(Account)
         self.notes: dict[str, None] = {}
 
-    def reserve(self, max_cost: float, may_wait: bool) -> Room:
-        """Hold room for a request of the usual cost, until `release`."""
+    def reserve(self, max_cost: float, estimate: float, may_wait: bool) -> Room:
+        """Hold room until `release`: for the estimate from its size, or the usual cost if more."""
         budget = self.budget
         with budget.lock:
-            usual = budget.spent / budget.paid_requests if budget.paid_requests else math.inf
-            is_tight = budget.spent + usual * (budget.open_requests + 1) > max_cost
-            if may_wait and budget.open_requests and is_tight:
+            usual = budget.spent / budget.paid_requests if budget.paid_requests else 0.0
+            held = max(budget.reserved, usual * budget.open_requests)
+            fits = budget.spent + held + max(estimate, usual) <= max_cost * (1 + 1e-9)
+            if may_wait and budget.open_requests and not (fits and budget.paid_requests):
                 return Room.WAIT
-            if self.is_spent(max_cost):
+            if not fits:
                 return Room.NO
             budget.open_requests += 1
+            budget.reserved += estimate
             return Room.YES
 
-    def release(self) -> None:
-        with self.budget.lock:
-            self.budget.open_requests = max(0, self.budget.open_requests - 1)
+    def release(self, estimate: float) -> None:
+        budget = self.budget
+        with budget.lock:
+            budget.open_requests = max(0, budget.open_requests - 1)
+            budget.reserved = max(0.0, budget.reserved - estimate) if budget.open_requests else 0.0
 
     def release_all(self) -> None:
         """A worker has died, and the room that it held will never be released."""
         with self.budget.lock:
             self.budget.open_requests = 0
+            self.budget.reserved = 0.0
 
     def is_spent(self, max_cost: float) -> bool:
         """Whether one more request of the usual cost would go over."""

@@ -4,12 +4,16 @@ import asyncio
 import math
 import time
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from evalpipe.llm.allowances import allowances_in
 from evalpipe.llm.window import START, Window
 
 _FIRST_REPLY = 0.05
 """How long the very first request goes alone, so that a refused key costs one request."""
+_SLOWEST_PACE = 0.2
+"""Requests a second. However badly a round went, the next goes no slower."""
 
 
 class Bucket:
@@ -50,6 +54,8 @@ class Limiter:
         self.requests = Bucket(rpm / 60, 1) if rpm else None
         self.tokens = Bucket(tpm / 60, tpm / 60) if tpm else None
         self.was_throttled = False
+        self._reported: dict[str, Bucket] = {}
+        self._latest_tokens = 0.0
         self._pace: Bucket | None = None
         self._waves: Bucket | None = None
         self._wave = float(START)
@@ -98,6 +104,16 @@ class Limiter:
         if self._pace:  # a tenth faster each second, to find a limit that has risen
             self._pace.rate += 0.1 + 0.5 / max(self._pace.rate, 1)
 
+    def reported(self, headers: Mapping[str, str]) -> None:
+        """Keep to what a reply says is left, less what the other requests in flight will take."""
+        for kind, (limit, remaining, reset) in allowances_in(headers).items():
+            if reset > 0 and limit > remaining:
+                taken = max(self._flying - 1, 0) * (self._latest_tokens if kind == "tokens" else 1)
+                rate = (limit - remaining) / reset
+                self._reported[kind] = Bucket(rate, limit, max(remaining - taken, 0))
+        if self._reported and self._waiting:
+            self._release()
+
     def refused(self, flight: Flight, pause: float) -> None:
         now = time.monotonic()
         self.was_throttled = True
@@ -135,14 +151,17 @@ class Limiter:
         return max((bucket.wait(now) for bucket in self._buckets()), default=0.0)
 
     def _buckets(self) -> list[Bucket]:
-        return [b for b in (self.requests, self.tokens, self._pace, self._waves) if b]
+        own = (self.requests, self.tokens, self._pace, self._waves)
+        return [*filter(None, own), *self._reported.values()]
 
     def _launch(self, now: float, tokens: float) -> Flight:
         if not self._sent:
             self._round_start = now
             self._alone_until = now + _FIRST_REPLY
         for bucket in self._buckets():
-            bucket.level -= tokens if bucket is self.tokens else 1
+            is_of_tokens = bucket in (self.tokens, self._reported.get("tokens"))
+            bucket.level -= tokens if is_of_tokens else 1
+        self._latest_tokens = tokens
         self._sent += 1
         self._flying += 1
         return Flight(self._sent, self._flying, now)
@@ -183,5 +202,6 @@ class Limiter:
         self._round_start = now
 
     def _set_pace(self, rate: float, now: float) -> None:
+        rate = max(rate, _SLOWEST_PACE)
         self._pace = Bucket(rate, max(1, rate), math.ceil(rate * 0.8))
         self._pace.at = now

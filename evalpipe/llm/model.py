@@ -21,7 +21,7 @@ class Model:
 
     Inside a run the name may also be a key of the spec's `models`, and requests are replayed and
     share the run's limits, cost and tracing. `options` are those of a `models` entry, such as
-    `api_base`, `version` or `params={"temperature": 0}`.
+    `api_base`, `version` or `params={"max_tokens": 500}`.
     """
 
     def __init__(self, name: str, **options: Any) -> None:
@@ -73,7 +73,9 @@ class Model:
         else:
             key = self._key
         if key not in session.clients:
-            session.clients[key] = Client(session, self.settings(session))
+            made = Client(session, self.settings(session))
+            session.check_with_provider(made.settings)
+            session.clients[key] = made
         client: Client = session.clients[key]
         return client
 
@@ -82,6 +84,9 @@ class Model:
     ) -> str:
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         opening = [{"role": "system", "content": system}] if system else []
+        if self._client_for(call).settings.batch:
+            reason = f"{self.name} has `batch`, which is for prompts and judges, not for your code"
+            raise call.session.stop(reason)
         reply = await self._reply(call, [*opening, *messages], blocks_loop=blocks_loop)
         call.reasoning = reply.reasoning or call.reasoning
         return reply.whole().text
@@ -100,7 +105,7 @@ class Model:
         if client := call.session.clients.get(self._key):
             return client  # type: ignore[no-any-return]
         try:
-            with at(subject="the call"):
+            with inside(None), at(subject="the call"):
                 return self.client(call.session)
         except UsageError as error:
             if not call.session.is_run:

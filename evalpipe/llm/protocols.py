@@ -122,14 +122,19 @@ def _last(events: list[Event], key: str) -> Any:
     return None
 
 
-def _usage(read: int | None, wrote: int | None, cached: int | None = 0) -> dict[str, Any]:
-    details = {"cached_tokens": cached}
+def _usage(
+    read: int | None, wrote: int | None, cached: int | None = 0, written: int | None = 0
+) -> dict[str, Any]:
+    """`read` includes the tokens read from the provider's cache, and those `written` to it."""
+    details = {"cached_tokens": cached, "cache_write_tokens": written}
     return {"prompt_tokens": read, "completion_tokens": wrote, "prompt_tokens_details": details}
 
 
 def _chat(reading: Reading) -> None:
     events = reading.events
     reading.usage = _last(events, "usage") or (_last(events, "x_groq") or {}).get("usage")
+    if reading.usage and (tier := _last(events, "service_tier")):
+        reading.usage = reading.usage | {"service_tier": tier}
     for choice in (choice for event in events for choice in event.get("choices") or ()):
         # litellm turns a finish reason that it does not know into "stop", and keeps it here.
         native = (choice.get("provider_specific_fields") or {}).get("native_finish_reason")
@@ -154,8 +159,9 @@ def _responses(reading: Reading) -> None:
     last = reading.events[-1]
     reply = last.get("response", last)
     if usage := reply.get("usage"):
-        cached = (usage.get("input_tokens_details") or {}).get("cached_tokens")
-        reading.usage = _usage(usage.get("input_tokens"), usage.get("output_tokens"), cached)
+        reading.usage = usage | _usage(usage.get("input_tokens"), usage.get("output_tokens"))
+        reading.usage["prompt_tokens_details"] = usage.get("input_tokens_details")
+        reading.usage["service_tier"] = reply.get("service_tier")
     if reply.get("status") == "failed" or last.get("type") == "error":
         reading.failure = _message(reply.get("error") or reply)
     status = reply.get("status") or "completed"
@@ -171,8 +177,13 @@ def _messages(reading: Reading) -> None:
     reading.is_whole = last.get("type") == "message_stop" or isinstance(last.get("content"), list)
     if reading.is_whole:  # before that, the count of output tokens is only the first one's
         cached = counts.get("cache_read_input_tokens", 0)
-        read = counts.get("input_tokens", 0) + counts.get("cache_creation_input_tokens", 0)
-        reading.usage = _usage(read + cached, counts.get("output_tokens"), cached)
+        written = counts.get("cache_creation_input_tokens", 0)
+        read = counts.get("input_tokens", 0) + cached + written
+        usage = _usage(read, counts.get("output_tokens"), cached, written)
+        usage["prompt_tokens_details"]["cache_creation_token_details"] = counts.get(
+            "cache_creation"
+        )
+        reading.usage = usage | {key: counts.get(key) for key in ("service_tier", "speed")}
 
 
 def _gemini(reading: Reading) -> None:
@@ -197,8 +208,9 @@ def _converse(reading: Reading) -> None:
     reply = reading.events[0]
     if usage := reply.get("usage"):
         cached = usage.get("cacheReadInputTokens", 0)
-        read = usage.get("inputTokens", 0) + usage.get("cacheWriteInputTokens", 0) + cached
-        reading.usage = _usage(read, usage.get("outputTokens"), cached)
+        written = usage.get("cacheWriteInputTokens", 0)
+        read = usage.get("inputTokens", 0) + cached + written
+        reading.usage = _usage(read, usage.get("outputTokens"), cached, written)
     reading.is_whole = "output" in reply
 
 
@@ -214,6 +226,8 @@ _BEDROCK = r"/model/(?P<model>.+)/"
 
 CHAT = Protocol(_AZURE + "/chat/completions", ("messages",), "openai", _chat)
 EMBEDDINGS = Protocol(_AZURE + "/embeddings", ("input",), "openai", _embeddings, is_embedding=True)
+MESSAGES = Protocol("/messages", ("messages", "max_tokens"), "anthropic", _messages)
+GENERATE_CONTENT = Protocol(_GOOGLE + "generateContent", ("contents",), "gemini", _gemini)
 _PROTOCOLS = (
     CHAT,
     Protocol("/api/chat", ("messages",), "ollama_chat", _ollama, streams=True),
@@ -224,9 +238,9 @@ _PROTOCOLS = (
     Protocol("/responses", ("input",), "openai", _responses),
     Protocol("/responses", ("prompt",), "openai", _responses),
     Protocol(_AZURE + "/completions", ("prompt",), "openai", _chat),
-    Protocol("/messages", ("messages", "max_tokens"), "anthropic", _messages),
+    MESSAGES,
     Protocol(_GOOGLE + "(streamR|r)awPredict", ("anthropic_version",), "vertex_ai", _messages),
-    Protocol(_GOOGLE + "generateContent", ("contents",), "gemini", _gemini),
+    GENERATE_CONTENT,
     Protocol(_GOOGLE + "streamGenerateContent", ("contents",), "gemini", _gemini, streams=True),
     Protocol(_GOOGLE + "embedContent", ("content",), "gemini", _gemini, is_embedding=True),
     Protocol(_GOOGLE + "batchEmbedContents", ("requests",), "gemini", _gemini, is_embedding=True),
@@ -250,6 +264,11 @@ class Recognised:
     @property
     def is_stream(self) -> bool:
         return bool(self.body.get("stream", self.protocol.streams))
+
+    @property
+    def context_size(self) -> int | None:
+        options = self.body.get("options")
+        return options.get("num_ctx") if isinstance(options, dict) else None
 
     @property
     def has_ids(self) -> bool:

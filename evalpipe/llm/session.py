@@ -4,8 +4,9 @@ import asyncio
 import copy
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from evalpipe.cache.replies import Replies
@@ -13,12 +14,13 @@ from evalpipe.core.call import Call, Usage
 from evalpipe.core.errors import Stop, UsageError, closest, suggest
 from evalpipe.core.values import digest
 from evalpipe.llm import catalog
-from evalpipe.llm.channel import Channel
+from evalpipe.llm.batch.queue import BatchQueue
+from evalpipe.llm.channel import RETRIES, Channel
 from evalpipe.llm.ledger import Budget, Ledger, Room, Status
 from evalpipe.llm.limiter import Limiter
+from evalpipe.llm.params import check_retirement, check_spelling, check_with_litellm
 from evalpipe.llm.settings import ModelSettings
 from evalpipe.llm.stopping import StopSwitch
-from evalpipe.llm.transports import import_litellm
 
 JUDGE = "judge"
 """The name under which the default judge is known."""
@@ -37,7 +39,7 @@ class Session:
     """One run's models and limits. `share` is how many processes divide those limits."""
 
     models: Mapping[str, ModelSettings] = field(default_factory=dict)
-    retries: int = 6
+    retries: int = RETRIES
     timeout: float | None = None
     max_cost: float | None = None
     share: int = 1
@@ -46,6 +48,8 @@ class Session:
     """False under `plan`."""
     shared: Shared = field(default_factory=Shared)
     replies: Replies | None = None
+    cache_folder: Path | None = None
+    batch_queues: dict[str, BatchQueue] = field(default_factory=dict)
     clients: dict[Any, Any] = field(default_factory=dict)
     failures_outside_rows: list[Status] = field(default_factory=list)
     """How each failed request ended whose row is not known. Any open call may have made it."""
@@ -70,7 +74,7 @@ class Session:
             name
         ):
             try:
-                import_litellm().get_llm_provider(name, api_base=settings.api_base)
+                catalog.import_litellm().get_llm_provider(name, api_base=settings.api_base)
             except Exception:
                 keys = [key for key in self.models if key != JUDGE]
                 match = closest(provider or "", catalog.providers())
@@ -79,18 +83,39 @@ class Session:
                 )
                 raise UsageError(
                     f'uses "{name}", which is neither a key of `models` nor a litellm name such as '
-                    f"openai/gpt-4o-mini.{hint}"
+                    f"openai/gpt-6-luna.{hint}"
                 ) from None
         settings.check(self.max_cost)
+        check_spelling(settings)
+
+    def check_with_provider(self, settings: ModelSettings) -> None:
+        """Raise for a model that is retired or refuses its params, unless nothing will be sent."""
+        if self.max_cost == 0:
+            return
+        if note := check_retirement(settings):
+            self.ledger.note(note)
+        check_with_litellm(settings, self.cache_folder and self.cache_folder / "checked")
 
     def channel(
-        self, name: str, endpoint: Any, limits: tuple[Any, Any, Any], key_hint: str
+        self,
+        name: str,
+        endpoint: Any,
+        limits: tuple[Any, Any, Any],
+        key_hint: str,
+        has_stored_replies: Callable[[], bool] | None = None,
     ) -> Channel:
         """A channel whose limiter is the one that all users of `endpoint` share."""
         concurrency, rpm, tpm = (limit and limit / self.share for limit in limits)
         fresh = Limiter(concurrency and math.ceil(concurrency), rpm, tpm)
         limiter = self.shared.limiters.setdefault(digest([endpoint, limits]), fresh)
-        return Channel(name, limiter, self.switch, self.retries, self.timeout, key_hint)
+        return Channel(
+            name, limiter, self.switch, self.retries, self.timeout, key_hint, has_stored_replies
+        )
+
+    def batch_status(self) -> list[str]:
+        """A line for each batch that the run is waiting for."""
+        queues = list(self.batch_queues.values())
+        return [line for queue in queues for line in list(queue.status.values())]
 
     @property
     def stopped(self) -> str | None:
@@ -111,10 +136,10 @@ class Session:
             raise self.stop("a request has no stored reply, and max_cost is $0")
         self.switch.check()
 
-    async def reserve(self, may_wait: bool) -> None:
-        """Wait until the requests in flight, at the usual cost, leave room for one more."""
+    async def reserve(self, estimate: float, may_wait: bool) -> None:
+        """Wait until the requests in flight leave room for one more, of about this cost."""
         assert self.max_cost is not None
-        while (room := self.ledger.reserve(self.max_cost, may_wait)) is Room.WAIT:
+        while (room := self.ledger.reserve(self.max_cost, estimate, may_wait)) is Room.WAIT:
             self.switch.check()
             await asyncio.sleep(0.02)
         if room is Room.NO:
@@ -135,7 +160,7 @@ class Session:
             return Usage(read, wrote, None)
         priced = (m for m in self.models.values() if m.price and model in m.name.split("/", 1))
         settings = next(priced, ModelSettings(name=model))
-        return settings.usage({"prompt_tokens": read, "completion_tokens": wrote})
+        return settings.pricing().usage({"prompt_tokens": read, "completion_tokens": wrote})
 
     def cannot_measure(self, why: str) -> None:
         """Something was spent, and its cost is unknown."""
@@ -147,7 +172,8 @@ class Session:
     def _over_budget(self) -> Stop:
         spent = self.ledger.total_spent()
         return self.stop(
-            f"the budget is reached: ${spent:.4g} spent, and max_cost is ${self.max_cost:g}"
+            f"the budget is reached: ${spent:.4g} spent, and max_cost is ${self.max_cost:g}, "
+            "which leaves too little for the requests that are due"
         )
 
 

@@ -7,11 +7,11 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
-from evalpipe.core.call import Usage
 from evalpipe.core.errors import UsageError
 from evalpipe.core.secrets import remember, without_credentials
 from evalpipe.core.settings import Strict
 from evalpipe.llm import catalog
+from evalpipe.llm.prices import Price, Pricing
 from evalpipe.llm.remote_reads import reads_remotely
 
 KEY_VARIABLES = {
@@ -25,11 +25,13 @@ KEY_VARIABLES = {
     "mistral": ("MISTRAL_API_KEY",),
     "openrouter": ("OPENROUTER_API_KEY",),
     "perplexity": ("PERPLEXITYAI_API_KEY",),
+    "together_ai": ("TOGETHERAI_API_KEY", "TOGETHER_API_KEY", "TOGETHER_AI_API_KEY"),
     "xai": ("XAI_API_KEY",),
 }
 """Providers that are known to need one of these. Others report a missing key at the first call."""
 
 _SELF_HOSTED = ("hosted_vllm", "ollama", "ollama_chat", "lm_studio", "llamafile", "litellm_proxy")
+_BATCHING = ("openai", "anthropic", "azure", "groq", "together_ai")
 _PUBLIC_HOSTS = ("api.openai.com", "api.anthropic.com")
 _PROVIDER_HOSTS = {
     r"(\w+\.)?api\.openai\.com": "openai",
@@ -57,17 +59,10 @@ def provider_at(url: str) -> str | None:
     return next(known, None)
 
 
-class Price(Strict):
-    """A model's price, in US dollars per million tokens."""
-
-    input: float = Field(ge=0)
-    output: float = Field(default=0, ge=0)
-
-
 class ModelSettings(Strict):
     """A model, where it is served, and how hard it may be driven."""
 
-    name: str = Field(description="A litellm name, such as openai/gpt-4o-mini.")
+    name: str = Field(description="A litellm name, such as openai/gpt-6-luna.")
     api_base: str | None = Field(
         default=None, description="Your own endpoint, usually ending in /v1."
     )
@@ -81,9 +76,12 @@ class ModelSettings(Strict):
     concurrency: int | None = Field(default=None, ge=1, description="Default: found while running.")
     rpm: float | None = Field(default=None, gt=0, description="Requests a minute.")
     tpm: float | None = Field(default=None, gt=0, description="Tokens a minute.")
-    price: Price | None = Field(default=None, description="Default: litellm's list price.")
+    price: Price | None = Field(default=None, description="Default: the list price.")
     transport: Literal["auto", "litellm"] = Field(
-        default="auto", description="auto posts to OpenAI-format endpoints of your own directly."
+        default="auto", description="auto posts directly wherever it can, which is quicker."
+    )
+    batch: bool = Field(
+        default=False, description="Send prompts and judges' requests through the batch API."
     )
 
     @field_validator("api_base")
@@ -124,12 +122,15 @@ class ModelSettings(Strict):
         return self.provider in _SELF_HOSTED or (host is not None and host not in _PUBLIC_HOSTS)
 
     @property
-    def is_direct(self) -> bool:
-        """Whether requests need no translating, and so no litellm."""
-        speaks_openai = (
-            self.provider in ("openai", "hosted_vllm") and "/responses/" not in self.name
-        )
-        return self.transport == "auto" and speaks_openai and self.is_own and bool(self.endpoint)
+    def listed(self) -> dict[str, Any]:
+        """What litellm's list says of it. Nothing, if the user serves it."""
+        return {} if self.provider in _SELF_HOSTED else catalog.entry(self.provider, self.bare_name)
+
+    @property
+    def is_translated(self) -> bool:
+        """Whether litellm knows which params it takes. Of a server of one's own, it can't."""
+        is_own_server = self.provider == "openai" and self.is_own and not self.listed
+        return self.provider not in _SELF_HOSTED and not is_own_server
 
     @property
     def key_variables(self) -> tuple[str, ...]:
@@ -167,23 +168,8 @@ class ModelSettings(Strict):
         """Whether its name or params make the provider read something, such as the web."""
         return reads_remotely(self.name, self.params)
 
-    def rates(self, input_tokens: int = 0) -> catalog.Rates | None:
-        if self.price:
-            return self.price.input / 1e6, self.price.input / 1e6, self.price.output / 1e6
-        return catalog.rates(self.name, input_tokens)
-
-    def usage(self, reported: dict[str, Any] | None) -> Usage:
-        """The tokens and cost of a reply with this `usage`."""
-        reported = reported or {}
-        read, wrote = reported.get("prompt_tokens") or 0, reported.get("completion_tokens") or 0
-        cached = (reported.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
-        rates = self.rates(read)
-        if not read + wrote:
-            is_free = rates is not None and not any(rates)
-            return Usage(cost=0.0 if is_free else None, has_all_tokens=False)
-        if rates is None:
-            return Usage(read, wrote, None)
-        return Usage(read, wrote, (read - cached) * rates[0] + cached * rates[1] + wrote * rates[2])
+    def pricing(self) -> Pricing:
+        return Pricing(self.provider, self.bare_name, self.price)
 
     def check(self, max_cost: float | None) -> None:
         """Raise for what would fail at the first call, or slip past a budget."""
@@ -193,9 +179,16 @@ class ModelSettings(Strict):
                 f"uses {self.name}, which needs a key. "
                 f"Set {self.key_variables[0]} in the environment or in .env."
             )
-        if self.provider == "hosted_vllm" and not self.endpoint:
+        if self.batch and self.provider not in _BATCHING:
+            raise UsageError(
+                f"sets `batch` on {self.name}, but only these providers' batch APIs can be used: "
+                f"{', '.join(_BATCHING)}."
+            )
+        if (
+            self.provider == "hosted_vllm" or (self.batch and self.provider == "azure")
+        ) and not self.endpoint:
             raise UsageError(f"uses {self.name}, which needs an api_base.")
-        if max_cost and not self.rates():
+        if max_cost and not self.pricing().is_known:
             raise UsageError(
                 f"uses {self.name}, which has no known price, so max_cost can't be kept. "
                 "Give it price: {input: ..., output: ...} in dollars per million tokens."

@@ -1,44 +1,44 @@
-"""Two ways to send the same OpenAI-format request: litellm, and a plain POST."""
+"""The ways to send an OpenAI-format request: a plain POST where that will do, or litellm."""
 
 import asyncio
 import atexit
 import codecs
-import email.utils
 import json
 import os
-import time
 import urllib.request
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from evalpipe.core.errors import RowError
 from evalpipe.core.loop import ENGINE
-from evalpipe.core.values import dumps, loads, preview
+from evalpipe.core.values import dumps
+from evalpipe.llm import anthropic_format, gemini_format
+from evalpipe.llm.catalog import import_litellm
+from evalpipe.llm.failures import Rejected
+from evalpipe.llm.params import is_for_litellm, to_translate, translated
 from evalpipe.llm.settings import ModelSettings
 
 Route = Literal["chat/completions", "embeddings"]
+Json = dict[str, Any]
+OnHeaders = Callable[[Mapping[str, str]], None]
 
+BASES = {
+    "openai": "https://api.openai.com/v1",
+    "cerebras": "https://api.cerebras.ai/v1",
+    "deepinfra": "https://api.deepinfra.com/v1/openai",
+    "deepseek": "https://api.deepseek.com/beta",
+    "groq": "https://api.groq.com/openai/v1",
+    "mistral": "https://api.mistral.ai/v1",
+    "openrouter": "https://openrouter.ai/api/v1",
+    "together_ai": "https://api.together.ai/v1",
+    "xai": "https://api.x.ai/v1",
+}
+"""The hosted providers that speak OpenAI's protocol, at the addresses that litellm uses."""
 
-class Rejected(RowError):
-    """A request got no usable reply. Status 0 means that it got none at all."""
-
-    def __init__(self, status: int, detail: str, headers: Mapping[str, str] | None = None) -> None:
-        super().__init__(f"HTTP {status}: {detail}" if status else detail)
-        self.status = status
-        self.retry_after = _retry_after(headers or {})
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after-ms"]) / 1000
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after"])
-    with suppress(KeyError, ValueError):
-        return email.utils.parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
-    return None
+_GEMINI = "https://generativelanguage.googleapis.com/v1beta"
+_ANTHROPIC = "https://api.anthropic.com"
 
 
 def _connections() -> Any:
@@ -69,7 +69,13 @@ def _proxy(scheme: str, host: str) -> str | None:
     return None if local else urllib.request.getproxies().get(scheme)
 
 
-async def fetch(method: str, url: str, headers: Mapping[str, str], body: bytes | None) -> bytes:
+async def fetch(
+    method: str,
+    url: str,
+    headers: Mapping[str, str],
+    body: Any,
+    on_headers: OnHeaders | None = None,
+) -> bytes:
     """The body of a 2xx reply, in UTF-8. Redirects are not followed: headers may hold secrets."""
     import aiohttp
 
@@ -82,10 +88,12 @@ async def fetch(method: str, url: str, headers: Mapping[str, str], body: bytes |
             data: bytes = await reply.read()
     except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError) as error:
         raise Rejected(0, f"no reply from {parts.hostname}: {error}") from None
+    if reply.status >= 300 and (moved := reply.headers.get("location")):
+        raise Rejected(reply.status, f"redirected to {moved}", reply.headers)
     if reply.status >= 300:
-        moved = reply.headers.get("location")
-        detail = f"redirected to {moved}" if moved else error_detail(data)
-        raise Rejected(reply.status, detail, reply.headers)
+        raise Rejected.of(reply.status, data, reply.headers)
+    if on_headers:
+        on_headers(reply.headers)
     return _as_utf8(data, reply.charset)
 
 
@@ -99,54 +107,13 @@ def _as_utf8(data: bytes, charset: str | None) -> bytes:
     return data.removeprefix(codecs.BOM_UTF8)
 
 
-def error_detail(body: bytes) -> str:
-    """What an error's body says."""
-    with suppress(ValueError, KeyError, TypeError):
-        error = loads(body)["error"]
-        message, code = error["message"], error.get("code")
-        return f"{message} ({code})" if code else str(message)
-    return preview(body.decode(errors="replace"), 2000)
-
-
-class Direct:
-    """A transport that posts to an endpoint that speaks the OpenAI format."""
-
-    def __init__(self, settings: ModelSettings) -> None:
-        self.base = (settings.endpoint or "").rstrip("/").removesuffix("/chat/completions")
-        self.model = settings.bare_name
-        self.headers = {"Content-Type": "application/json"}
-        if key := settings.key:
-            self.headers["Authorization"] = f"Bearer {key}"
-
-    async def ready(self) -> None:
-        _connections()
-
-    async def send(self, route: Route, request: dict[str, Any]) -> bytes:
-        body = {"model": self.model, **request, **request.get("extra_body", {})}
-        headers = self.headers | body.pop("extra_headers", {})
-        body.pop("extra_body", None)
-        return await fetch("POST", f"{self.base}/{route}", headers, dumps(body))
-
-
-@cache
-def import_litellm() -> Any:
-    """litellm, set to fetch nothing, load no .env of its own and print no banner."""
-    os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")
-    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
-    os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
-    import litellm
-
-    litellm.suppress_debug_info = True
-    return litellm
-
-
 class LiteLLM:
     """A transport that lets litellm translate the request for any provider."""
 
     def __init__(self, settings: ModelSettings) -> None:
         self.loading: asyncio.Future[Any] | None = None
         # The client's own clock and retries are the only ones.
-        self.options: dict[str, Any] = {"model": settings.name, "max_retries": 0, "timeout": 86400}
+        self.options: Json = {"model": settings.name, "max_retries": 0, "timeout": 86400}
         if settings.api_base:
             self.options["api_base"] = settings.api_base
         if "/" not in settings.name and settings.provider == "openai":
@@ -161,13 +128,167 @@ class LiteLLM:
         self.loading = self.loading or loop.run_in_executor(None, import_litellm)
         await asyncio.shield(self.loading)
 
-    async def send(self, route: Route, request: dict[str, Any]) -> bytes:
+    async def send(self, route: Route, request: Json, params: Json, on_headers: OnHeaders) -> bytes:
         litellm = import_litellm()
         call = litellm.aembedding if route == "embeddings" else litellm.acompletion
         try:
-            reply = await call(**self.options | request)
+            reply = await call(**self.options | request | params)
         except Exception as error:
             headers = getattr(error, "litellm_response_headers", None)
             detail = str(error).partition("\nTraceback")[0].removeprefix("litellm.")
-            raise Rejected(getattr(error, "status_code", 500), detail, headers) from None
-        return dumps(reply.model_dump(include={"choices", "data", "usage"}, warnings=False))
+            said = f"{detail} {getattr(error, 'body', None) or ''}"
+            raise Rejected(getattr(error, "status_code", 500), detail, headers, said) from None
+        kept = {"choices", "data", "usage", "service_tier"}
+        return dumps(reply.model_dump(include=kept, warnings=False))
+
+
+class Direct:
+    """A transport that posts to an endpoint that speaks OpenAI's protocol.
+
+    litellm translates the params once, and sends any request that needs more than that.
+    """
+
+    def __init__(self, settings: ModelSettings) -> None:
+        self.settings = settings
+        self.model = settings.bare_name
+        self.base = self._base()
+        self.headers = {"Content-Type": "application/json"} | self._own_headers(settings.key)
+        self.litellm = LiteLLM(settings)
+        self._translates = settings.is_translated and bool(to_translate(settings.params))
+        self._translations: dict[bytes, Json] = {}
+
+    async def ready(self) -> None:
+        _connections()
+        if self._translates:
+            await self.litellm.ready()
+
+    def body(self, request: Json, params: Json) -> Json | None:
+        """What to post for a chat request, or None if it is one for litellm."""
+        own = self._translated(params)
+        if "json_mode" in own:  # a tool stands in for the user's response_format
+            return None
+        return {"model": self.model, **request, **own, **params.get("extra_body", {})}
+
+    async def send(self, route: Route, request: Json, params: Json, on_headers: OnHeaders) -> bytes:
+        body: Json | None
+        if route == "embeddings":
+            body = {"model": self.model, **request, **to_translate(params)}
+            body |= params.get("extra_body", {})
+        elif (body := self.body(request, params)) is None:
+            await self.litellm.ready()
+            return await self.litellm.send(route, request, params, on_headers)
+        return await self._post(route, body, params.get("extra_headers", {}), on_headers)
+
+    async def _post(self, route: Route, body: Json, extra: Json, on_headers: OnHeaders) -> bytes:
+        url = f"{self.base}/{route}"
+        return await fetch("POST", url, self.headers | extra, dumps(body), on_headers)
+
+    def _base(self) -> str:
+        provider = self.settings.provider or ""
+        base = self.settings.endpoint or BASES[provider]
+        base = base.rstrip("/").removesuffix("/chat/completions")
+        if provider == "azure":
+            return base.removesuffix("/openai/v1") + "/openai/v1"
+        return base.removesuffix("/v1") + "/v1" if provider in ("mistral", "xai") else base
+
+    def _own_headers(self, key: str | None) -> dict[str, str]:
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        if self.settings.provider == "openai" and (name := os.environ.get("OPENAI_ORGANIZATION")):
+            headers["OpenAI-Organization"] = name
+        return headers
+
+    def _translated(self, params: Json) -> Json:
+        if not self._translates:
+            return to_translate(params)
+        if (key := dumps(params)) not in self._translations:  # they differ by a trial's seed
+            self._translations[key] = translated(self.settings, params)
+        return self._translations[key]
+
+
+class DirectToAnthropic(Direct):
+    """A transport that posts plain requests in Anthropic's protocol, as litellm would."""
+
+    def body(self, request: Json, params: Json) -> Json | None:
+        own, listed = self._translated(params), self.settings.listed
+        is_plain = own.keys() <= anthropic_format.PLAIN_PARAMS and "logprobs" not in request
+        if "response_format" in request and not listed.get("supports_native_structured_output"):
+            is_plain = False
+        is_plain = is_plain and _is_plain(request["messages"])
+        if not is_plain and not self.settings.batch:
+            return None
+        most = {"max_tokens": listed.get("max_output_tokens", 4096)}
+        body = anthropic_format.body_of(request)
+        return {"model": self.model, **most, **body, **own, **params.get("extra_body", {})}
+
+    async def _post(self, route: Route, body: Json, extra: Json, on_headers: OnHeaders) -> bytes:
+        beta = anthropic_format.SCHEMA_BETA if "output_format" in body else {}
+        url, headers = f"{self.base}/messages", self.headers | beta | extra
+        reply = await fetch("POST", url, headers, dumps(body), on_headers)
+        return anthropic_format.as_completion(reply)
+
+    def _base(self) -> str:
+        base = (self.settings.endpoint or _ANTHROPIC).rstrip("/")
+        return base.removesuffix("/messages").removesuffix("/v1") + "/v1"
+
+    def _own_headers(self, key: str | None) -> dict[str, str]:
+        is_token = key and key == os.environ.get("ANTHROPIC_AUTH_TOKEN", "").strip()
+        if is_token:
+            return anthropic_format.VERSION | {"Authorization": f"Bearer {key}"}
+        return anthropic_format.VERSION | {"x-api-key": key or "none"}
+
+
+class DirectToGemini(Direct):
+    """A transport that posts plain requests in Gemini's protocol, as litellm would."""
+
+    def body(self, request: Json, params: Json) -> Json | None:
+        own = self._translated(params)
+        has_extras = "logprobs" in request or "extra_body" in params
+        is_plain = own.keys() <= gemini_format.PLAIN_PARAMS and _is_plain(request["messages"])
+        return gemini_format.body_of(request, own) if is_plain and not has_extras else None
+
+    async def _post(self, route: Route, body: Json, extra: Json, on_headers: OnHeaders) -> bytes:
+        url = f"{self.base}/models/{self.model}:generateContent"
+        reply = await fetch("POST", url, self.headers | extra, dumps(body), on_headers)
+        return gemini_format.as_completion(reply)
+
+    def _base(self) -> str:
+        return (self.settings.endpoint or _GEMINI).rstrip("/")
+
+    def _own_headers(self, key: str | None) -> dict[str, str]:
+        return {"x-goog-api-key": key or "none"}
+
+
+def _is_plain(messages: list[Json]) -> bool:
+    """Whether they are all texts, and the last is the user's."""
+    return messages[-1].get("role") == "user" and all(
+        message.keys() == {"role", "content"}
+        and message["role"] in ("system", "user", "assistant")
+        and isinstance(message["content"], str)
+        and message["content"].strip()
+        for message in messages
+    )
+
+
+def transport_for(settings: ModelSettings) -> Direct | LiteLLM:
+    provider = settings.provider
+    direct = DirectToAnthropic if provider == "anthropic" else Direct
+    if settings.batch:
+        return direct(settings)
+    if settings.transport == "litellm" or "/responses/" in settings.name:
+        return LiteLLM(settings)
+    if not settings.is_translated:
+        return Direct(settings) if provider in ("openai", "hosted_vllm") else LiteLLM(settings)
+    if is_for_litellm(settings.params) or needs_responses_api(settings):
+        return LiteLLM(settings)
+    listed = settings.listed
+    if provider == "gemini" and listed.get("supports_response_schema"):
+        return DirectToGemini(settings) if listed.get("mode") == "chat" else LiteLLM(settings)
+    is_direct = provider in BASES or (provider == "anthropic" and listed)
+    return direct(settings) if is_direct else LiteLLM(settings)
+
+
+def needs_responses_api(settings: ModelSettings) -> bool:
+    """Some models are served only there, and OpenAI's reasoning models take tools only there."""
+    listed = settings.listed
+    has_tools = "tools" in settings.params and settings.provider == "openai"
+    return listed.get("mode") == "responses" or bool(has_tools and listed.get("supports_reasoning"))

@@ -3,12 +3,13 @@
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from evalpipe.report import wording
 
 _PLAIN_SECONDS = 10
+_MAY_STOP = "You may stop this command and run it again later. It will pick up the same batches."
 
 
 class Progress:
@@ -22,10 +23,14 @@ class Progress:
         self._label = ""
         self._began = time.monotonic()
         self._all_stats: Mapping[str, Any] = {}
+        self._batches: Callable[[], list[str]] = list
         self._done = threading.Event()
         self._live: Any = None
 
-    def watch(self, label: str, all_stats: Mapping[str, Any]) -> None:
+    def watch(
+        self, label: str, all_stats: Mapping[str, Any], batches: Callable[[], list[str]]
+    ) -> None:
+        self._batches = batches
         if all_stats != self._all_stats:
             self._label = label
             self._all_stats = all_stats
@@ -61,6 +66,7 @@ class Progress:
         ]
 
     def _bars(self) -> Any:
+        from rich.console import Group
         from rich.progress_bar import ProgressBar
         from rich.table import Table
         from rich.text import Text
@@ -72,11 +78,25 @@ class Progress:
             styles = ("", "dim", "red", "", "dim")
             facts = map(Text, self._facts(stats), styles)
             grid.add_row(Text(name[:18]), ProgressBar(stats.total, stats.done, 14), *facts)
-        return grid
+        if not (batches := self._batches()):
+            return grid
+        return Group(grid, *(Text(wording.printable(line)) for line in [*batches, _MAY_STOP]))
 
     def _print_lines(self) -> None:
-        while not self._done.wait(_PLAIN_SECONDS):
-            for name, stats in self._all_stats.items():
-                if stats.done < stats.total:
-                    line = " ".join(filter(None, [self._label, f"{name}:", *self._facts(stats)]))
-                    print(wording.printable(line), file=sys.stderr, flush=True)
+        """The stages now and then. While batches are waited for, only a change in one of those."""
+        shown: set[str] = set()
+        due = time.monotonic() + _PLAIN_SECONDS
+        while not self._done.wait(0.5):
+            lines = []
+            if batches := self._batches():
+                lines = [line for line in [*batches, _MAY_STOP] if line not in shown]
+                shown.update(lines)
+            elif time.monotonic() >= due:
+                due = time.monotonic() + _PLAIN_SECONDS
+                lines = [
+                    " ".join(filter(None, [self._label, f"{name}:", *self._facts(stats)]))
+                    for name, stats in self._all_stats.items()
+                    if stats.done < stats.total
+                ]
+            for line in lines:
+                print(wording.printable(line), file=sys.stderr, flush=True)

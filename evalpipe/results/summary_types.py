@@ -17,6 +17,8 @@ class StageSummary(TypedDict):
     reused: int
     errors: int
     fallbacks: NotRequired[int]
+    cut_off: NotRequired[int]
+    refused: NotRequired[int]
     requests: NotRequired[RequestCounts]
     input_tokens: int
     output_tokens: int

@@ -25,9 +25,10 @@ class PromptCall:
 
     async def __call__(self, /, **values: Any) -> Any:
         messages = [{"role": role, "content": text.fill(values)} for role, text in self.messages]
-        reply = (await self.model.reply(messages)).whole()
+        reply = await self.model.reply(messages)
         if call := CALL.get():
             call.reasoning = reply.reasoning
+            call.finish_reason = reply.finish_reason
         return reply.tool_calls or reply.text
 
 

@@ -26,7 +26,7 @@ def data(project, server, monkeypatch):
 
 def test_three_columns_from_one_command_with_no_mapping(project, server):
     finished = project.cli(
-        "run", "answers.csv", "evaluators=correctness", "judge=openai/gpt-4o-mini"
+        "run", "answers.csv", "evaluators=correctness", "judge=openai/gpt-6-luna"
     )
     assert '"question" as input, "answer" as output, "ground_truth" as expected' in finished.err
     assert any(
@@ -47,7 +47,7 @@ def test_a_frame_with_a_callback():
     ep.evaluate(
         pd.read_csv("answers.csv"),
         ["correctness"],
-        judge="openai/gpt-4o-mini",
+        judge="openai/gpt-6-luna",
         on_result=lambda line: lines.append(json.dumps(line)),
     )
     assert sorted(json.loads(line)["correctness_label"] for line in lines) == [

@@ -354,7 +354,7 @@ IN_THE_KEY = {
 NOT_IN_THE_KEY = {
     "Spec": "name group_by gates baseline execution",
     "DatasetSpec": "id",
-    "ModelSettings": "api_key_env concurrency rpm tpm price transport",
+    "ModelSettings": "api_key_env concurrency rpm tpm price transport batch",
     "Price": "input output",
     "TargetSpec": "concurrency rpm",
     "EvaluatorSpec": "direction bounds aggregate reduce",

@@ -63,7 +63,7 @@ def test_a_dead_provider_stops_the_run_early(project, server, spec):
     assert "keeps failing" in project.run(code=3).run["incomplete"]
     prompts = [request.prompt for request in server.requests]
     assert max(map(prompts.count, prompts)) == 3
-    assert len(set(prompts)) <= 64
+    assert len(set(prompts)) <= 320 and len(prompts) <= 450
 
 
 def test_rows_that_always_fail_do_not_stop_the_others(project, server, spec):

@@ -12,7 +12,7 @@ KEY = "sk-test-4f9a7c1e22b84d0c"
 @pytest.fixture(params=["auto", "litellm"])
 def model(request, server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    return server.model(transport=request.param) | {"name": "openai/gpt-4o-mini"}
+    return server.model(transport=request.param) | {"name": "openai/gpt-6-luna"}
 
 
 def ask(model, count=1, **settings):
@@ -30,14 +30,14 @@ def test_the_request_has_only_what_the_user_set(server, model):
     assert request.path == "/v1/chat/completions"
     assert request.headers["authorization"] == f"Bearer {KEY}"
     assert request.json == {
-        "model": "gpt-4o-mini",
+        "model": "gpt-6-luna",
         "messages": [{"role": "user", "content": "question 0"}],
     }
 
 
 def test_params_are_sent_and_a_seed_is_offset_by_the_trial(server, model):
     params = {
-        "temperature": 0,
+        "temperature": 1,
         "seed": 7,
         "extra_body": {"top_k": 2},
         "extra_headers": {"X-A": "b"},
@@ -46,7 +46,7 @@ def test_params_are_sent_and_a_seed_is_offset_by_the_trial(server, model):
     assert sorted(request.json["seed"] for request in server.requests) == [7, 8, 9]
     request = server.requests[0]
     assert (request.json["temperature"], request.json["top_k"], request.headers["x-a"]) == (
-        0,
+        1,
         2,
         "b",
     )
@@ -55,7 +55,7 @@ def test_params_are_sent_and_a_seed_is_offset_by_the_trial(server, model):
 def test_tokens_and_list_prices(model):
     stage = ask(model, 10).summary["stages"]["target"]
     assert (stage["input_tokens"], stage["output_tokens"]) == (1000, 200)
-    assert stage["cost"] == pytest.approx(1000 * 0.15e-6 + 200 * 0.6e-6)
+    assert stage["cost"] == pytest.approx(1000 * 0.1e-6 + 200 * 0.5e-6)
 
 
 def test_no_known_price_is_unknown_and_not_zero(model):
@@ -120,7 +120,7 @@ def test_an_error_in_a_200_is_never_an_output(server, model):
 
 def test_a_server_that_is_down_is_an_error(server, model):
     server.close()
-    assert "gpt-4o-mini" in ask(model, retries=0).rows["target_error"][0]
+    assert "gpt-6-luna" in ask(model, retries=0).rows["target_error"][0]
 
 
 def test_reasoning_is_split_off(server, model):
@@ -194,7 +194,7 @@ def test_litellm_translates_for_other_providers(server, monkeypatch):
         "usage": {"input_tokens": 5, "output_tokens": 2},
     }
     server.script = lambda request: Answer(reply)
-    result = ask({"name": "anthropic/claude-haiku-4-5", "api_base": server.url})
+    result = ask({"name": "anthropic/claude-haiku-5-5", "api_base": server.url})
     assert (result.metrics["exact_match"]["mean"], result.summary["tokens"]) == (1, 7)
     assert (server.requests[0].path, server.requests[0].headers["x-api-key"]) == (
         "/v1/messages",

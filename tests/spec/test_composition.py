@@ -31,7 +31,10 @@ def echo(project):
     [
         ("3", [3]),
         ("1,2.5,true,null", [1, 2.5, True, None]),
-        ("openai/gpt-4o,ollama_chat/llama3.2:3b", ["openai/gpt-4o", "ollama_chat/llama3.2:3b"]),
+        (
+            "openai/gpt-6-sol,ollama_chat/llama3.2:3b",
+            ["openai/gpt-6-sol", "ollama_chat/llama3.2:3b"],
+        ),
         ("claude[1m],vertex_ai/c@2024", ["claude[1m]", "vertex_ai/c@2024"]),
         ("héllo,火车", ["héllo", "火车"]),
         ("it's ~ #1?a=b {{q}}", ["it's ~ #1?a=b {{q}}"]),

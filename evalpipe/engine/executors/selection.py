@@ -1,6 +1,7 @@
 """Chooses the executor that suits a stage's function."""
 
 import importlib.util
+import sys
 import uuid
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -41,6 +42,8 @@ class Executors:
                 raise UsageError(message, ("execution", "backend"))
 
     def make(self, stage: AnyStage, plan: Plan, job: Job[Any], deliver: Deliver) -> Executor:
+        if stage.is_batched:
+            return AsyncExecutor(job, deliver, Limits(), ENGINE.loop, lambda: sys.maxsize)
         if channel := _channel_of(stage, plan):
             window = channel.limiter.window
             return AsyncExecutor(

@@ -15,7 +15,7 @@ from evalpipe.engine.command import Command
 from evalpipe.engine.environment import variables
 from evalpipe.engine.pipeline import TARGET, Pipeline, unimported
 from evalpipe.engine.plan import LOAD, SCORES, AnyStage, Plan, Stage, located
-from evalpipe.engine.planning import checks, edges
+from evalpipe.engine.planning import batching, checks, edges
 from evalpipe.engine.planning.identity import identity_of, with_upstream
 from evalpipe.engine.planning.reuse import named_models, reuse_of
 from evalpipe.engine.planning.time_limits import with_time_limits
@@ -56,6 +56,10 @@ def plan(pipeline: Pipeline, command: Command) -> Plan:
     stages: list[AnyStage] = [target, *evaluators] if target else list(evaluators)
     for stage in stages:
         checks.check_models(stage.name, stage.models, pipeline)
+    evaluators = [batching.marked(stage, pipeline, options) for stage in evaluators]
+    if target:
+        target = batching.marked(target, pipeline, options)
+        batching.check_untimed(target, evaluators)
     checks.check_refresh(options.refresh, [stage.name for stage in stages])
     fields = usual_fields(columns)
     notes = _notes(pipeline, stages, fields)

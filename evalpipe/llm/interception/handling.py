@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 from collections.abc import Coroutine, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlsplit
 
@@ -14,13 +14,14 @@ from evalpipe.core.errors import RowError, Stop
 from evalpipe.core.loop import ENGINE, running_loop
 from evalpipe.core.secrets import is_credential_name
 from evalpipe.core.values import dumps
+from evalpipe.llm.allowances import allowances_in
 from evalpipe.llm.endpoint import endpoint_of
 from evalpipe.llm.exchange import Exchange, Request
+from evalpipe.llm.failures import Rejected
 from evalpipe.llm.interception.relay import Relay
 from evalpipe.llm.ledger import Status
 from evalpipe.llm.protocols import Recognised
 from evalpipe.llm.remote_reads import reads_remotely
-from evalpipe.llm.transports import Rejected, error_detail
 
 T = TypeVar("T")
 
@@ -134,6 +135,7 @@ def _exchange(call: Call, request: Recognised, sender: Sender) -> Exchange:
             request.is_stream,
             reads_remotely(request.model, request.body),
             blocks_loop=not sender.is_async and running_loop() is not None,
+            context_size=request.context_size,
         ),
     )
     exchange.gives_id = request.has_ids
@@ -151,7 +153,7 @@ async def _send(exchange: Exchange, request: Recognised, sender: Sender) -> Any:
     if earlier and earlier.failure and sender.headers.get("x-stainless-retry-count", "0") != "0":
         return _give_up(exchange, sender, earlier.failure)
     session.check_sending()
-    if session.max_cost is not None and not endpoint.settings.rates():
+    if session.max_cost is not None and not endpoint.pricing.is_known:
         raise session.stop(f"max_cost can't be kept, because {endpoint.lacks_price()}")
     relay = Relay(exchange, may_retry=earlier is None)
     try:
@@ -173,6 +175,10 @@ async def _tries(exchange: Exchange, request: Recognised, sender: Sender, relay:
         try:
             status, given = await sender.send(exchange.call.session.timeout)
             headers = {k.lower(): v for k, v in given.items() if k.lower() not in _FRAMING_HEADERS}
+            if status == 200 and allowances_in(headers):
+                ENGINE.loop.call_soon_threadsafe(
+                    exchange.endpoint.channel.limiter.reported, headers
+                )
             if status == 200 and request.is_stream:
                 return sender.stream(headers, StreamRecorder(exchange, request, relay, headers))
             response = Response(status, headers, await sender.read())
@@ -186,7 +192,7 @@ async def _tries(exchange: Exchange, request: Recognised, sender: Sender, relay:
             continue
         if status >= 400:
             failure = response
-            relay.retry(Rejected(status, error_detail(response.body), headers))
+            relay.retry(Rejected.of(status, response.body, headers))
         elif status >= 300:  # the client will follow it with a request of its own
             exchange.redirect()
             break
@@ -194,6 +200,9 @@ async def _tries(exchange: Exchange, request: Recognised, sender: Sender, relay:
             failure = _error(502, reading.failure)
             relay.retry(Rejected(200, reading.failure))
         else:
+            if cut := exchange.cut_prompt(reading):
+                reading = replace(reading, is_whole=False, failure=cut)
+                response = _error(400, cut)
             exchange.answer(reading, headers.get("content-type", "application/json"))
             break
     relay.succeed()
@@ -208,7 +217,7 @@ def _give_up(exchange: Exchange, sender: Sender, failure: Response | Exception) 
     if exchange.gives_id and failure.status in (400, 404):
         replayed = (each for each in exchange.call.exchanges if each.status is Status.REPLAYED)
         exchange.names_expired_id = any(each.gives_id for each in replayed)
-    exchange.fail(Rejected(failure.status, error_detail(failure.body)))
+    exchange.fail(Rejected.of(failure.status, failure.body))
     return sender.respond(Response(failure.status, failure.headers | _FINAL, failure.body))
 
 
@@ -245,6 +254,8 @@ class StreamRecorder:
             return
         self.exchange.close_stream = self.exchange.free_place = None
         reading = self.request.protocol.read(b"".join(self.pieces), not self.is_exhausted)
+        if cut := self.exchange.cut_prompt(reading):
+            reading = replace(reading, is_whole=False, failure=cut)
         if not reading.is_whole and not reading.failure:
             if self.error:
                 reading.failure = f"the stream broke: {self.error!r}"

@@ -43,7 +43,7 @@ class Relay:
     async def _run(self) -> None:
         exchange, endpoint = self.exchange, self.exchange.endpoint
         try:
-            async with endpoint.place(exchange.request.blocks_loop):
+            async with exchange.place():
                 await endpoint.channel.request(
                     exchange.call,
                     self._hand_over,

@@ -1,0 +1,1 @@
+"""Sends evalpipe's own requests through a provider's batch API."""
