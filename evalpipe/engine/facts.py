@@ -60,6 +60,8 @@ def _notes(execution: Execution) -> list[str]:
     found = list(plan.notes)
     for run in execution.stages:
         found += notes.of_stage(run)
+        for model in run.stage.models:
+            found += model.client(plan.session).waiting_batches()
         if cache and _remember(run, cache.history):
             found += notes.of_varying_requests(run)
     found += notes.of_unattributed(plan.session.ledger.accounts[UNATTRIBUTED], plan.session)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -20,7 +21,9 @@ from evalpipe.llm.protocols import CHAT, EMBEDDINGS, Protocol, Reading
 from evalpipe.llm.remote_reads import reads_remotely
 from evalpipe.llm.session import Session
 from evalpipe.llm.settings import ModelSettings
-from evalpipe.llm.transports import Direct, Route, transport_for
+from evalpipe.llm.transports.direct import Direct
+from evalpipe.llm.transports.http import Route
+from evalpipe.llm.transports.selection import direct_transport, transport_for
 
 Message = dict[str, Any]
 
@@ -153,7 +156,8 @@ class Client:
             if not await exchange.wait_for_stored():
                 self.session.check_sending()
                 await self.transport.ready()
-                async with exchange.place():
+                is_paid = request.is_batched and self.batch_queue().is_submitted(exchange.key)
+                async with nullcontext() if is_paid else exchange.place():
                     reading = await send(exchange)
                     if request.is_batched:
                         exchange.look_up()  # another stage may have waited for the same reply
@@ -214,15 +218,14 @@ class Client:
         channel = self.endpoint.channel
 
         async def attempt() -> Reading:
-            exchange.begin_attempt()
             if exchange.request.is_batched:
                 body = await self._through_batch(exchange, request, params)
             else:
+                exchange.begin_attempt()
                 body = await self.transport.send(route, request, params, channel.limiter.reported)
             reading = protocol.read(body)
             if not reading.is_whole:
-                said = reading.failure or error_detail(body)
-                raise Rejected(200, said)
+                raise Rejected(200, reading.failure or error_detail(body))
             return reading
 
         if exchange.request.is_batched:
@@ -237,21 +240,38 @@ class Client:
         body = self.transport.body(request, params)
         if body is None or exchange.key is None:
             raise self.session.stop(f"{self.settings.name} can't take this request in a batch")
-        return await self.batch_queue().request(exchange.key, body)
+        try:
+            return await self.batch_queue().request(exchange.key, body)
+        except RowError:  # so it was sent, which a request that the run's stop refused was not
+            exchange.begin_attempt()
+            raise
 
     def batch_queue(self) -> BatchQueue:
         """The one that all of the run's clients of this model share."""
-        session, group = self.session, self.endpoint.group
-        if group.name not in session.batch_queues:
-            replies = session.replies
-            assert isinstance(self.transport, Direct) and session.cache_folder and replies
-            session.batch_queues[group.name] = BatchQueue(
-                api_for(self.transport),
-                Journal(session.cache_folder / "batches" / group.name),
-                self.endpoint.channel,
-                lambda key: replies.find(group, key, Freshness.ANY, "", False) is not Miss.ABSENT,
-            )
-        return session.batch_queues[group.name]
+        queues, name = self.session.batch_queues, self.endpoint.group.name
+        if name not in queues:
+            api = api_for(direct_transport(self.settings))
+            queues[name] = BatchQueue(api, self._journal(), self.endpoint.channel, self._stored_at)
+        return queues[name]
+
+    def waiting_batches(self) -> list[str]:
+        """A note on each batch of an earlier command whose replies this run has not fetched."""
+        if not self.session.cache_folder or not self._journal().entries():
+            return []
+        return [
+            f"the batch {name} of {self.settings.name} has {count:,} replies that are paid for and "
+            "not yet fetched. Run its command again, or cancel it at the provider."
+            for name, count in self.batch_queue().left_waiting().items()
+        ]
+
+    def _journal(self) -> Journal:
+        assert self.session.cache_folder
+        return Journal(self.session.cache_folder / "batches" / self.endpoint.group.name)
+
+    def _stored_at(self, key: bytes) -> float:
+        assert self.session.replies
+        found = self.session.replies.find(self.endpoint.group, key, Freshness.ANY, "", False)
+        return 0.0 if isinstance(found, Miss) else found.time
 
 
 def _refused_extra(error: Rejected, doubts: list[str]) -> str | None:

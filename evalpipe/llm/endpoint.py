@@ -15,7 +15,6 @@ from evalpipe.llm.session import JUDGE, Session
 from evalpipe.llm.settings import ModelSettings, provider_at
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
-_BATCHED_REPLY = 1000
 _OLLAMA = "http://localhost:11434"
 
 
@@ -65,13 +64,11 @@ class Endpoint:
         return self._budgeted(window, self._estimate(input_tokens(), is_batched), may_wait)
 
     def _estimate(self, input_tokens: int, is_batched: bool) -> float:
-        """A request's cost. A batch goes before any reply is seen, so its replies count as long."""
+        """A request's cost. A batch goes before any reply is seen, so each counts in full."""
         usage: dict[str, Any] = {"prompt_tokens": input_tokens}
         usage["completion_tokens"] = self.output_tokens
         if is_batched:
-            params = self.settings.params
-            most = params.get("max_tokens") or params.get("max_completion_tokens")
-            usage |= {"completion_tokens": most or _BATCHED_REPLY, "service_tier": prices.BATCH}
+            usage |= {"completion_tokens": self.settings.max_tokens, "service_tier": prices.BATCH}
         return self.pricing.usage(usage).cost or 0.0
 
     @asynccontextmanager

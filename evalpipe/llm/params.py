@@ -19,7 +19,7 @@ _NOTICE_DAYS = 90
 _KNOWN = frozenset(
     """
     audio dimensions encoding_format frequency_penalty logit_bias logprobs max_completion_tokens
-    max_tokens metadata modalities n parallel_tool_calls prediction presence_penalty
+    max_tokens modalities n parallel_tool_calls prediction presence_penalty
     prompt_cache_key prompt_cache_retention reasoning_effort response_format safety_identifier seed
     service_tier stop store temperature tool_choice tools top_logprobs top_p user verbosity
     web_search_options
@@ -55,7 +55,8 @@ def check_with_litellm(settings: ModelSettings, passed: Path | None) -> None:
     for name in settings.params.keys() - known:
         raise _unknown(settings, name, suggest(name, _KNOWN))
     if settings.listed.get("mode") != "embedding":
-        translated(settings, settings.params)
+        # litellm keeps `metadata` for its own logging, and sends none.
+        translated(settings, {k: v for k, v in settings.params.items() if k != "metadata"})
     if marker:
         try:
             marker.parent.mkdir(parents=True, exist_ok=True)
@@ -83,7 +84,10 @@ def translated(settings: ModelSettings, params: dict[str, Any]) -> dict[str, Any
     except (litellm.UnsupportedParamsError, litellm.BadRequestError, ValueError) as error:
         said = str(error).partition("Error: ")[2] or str(error)
         said = said.partition("To drop")[0].strip()
-        raise UsageError(f"uses {settings.name}, which refuses its params: {said}") from None
+        raise UsageError(
+            f"uses {settings.name}, which refuses its params: {said} "
+            "To send one all the same, put it under params.extra_body."
+        ) from None
     found.pop("stream", None)
     return dict(found.pop("extra_body", None) or {}) | dict(found)
 

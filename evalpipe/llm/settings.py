@@ -25,7 +25,12 @@ KEY_VARIABLES = {
     "mistral": ("MISTRAL_API_KEY",),
     "openrouter": ("OPENROUTER_API_KEY",),
     "perplexity": ("PERPLEXITYAI_API_KEY",),
-    "together_ai": ("TOGETHERAI_API_KEY", "TOGETHER_API_KEY", "TOGETHER_AI_API_KEY"),
+    "together_ai": (
+        "TOGETHERAI_API_KEY",
+        "TOGETHER_API_KEY",
+        "TOGETHER_AI_API_KEY",
+        "TOGETHER_AI_TOKEN",
+    ),
     "xai": ("XAI_API_KEY",),
 }
 """Providers that are known to need one of these. Others report a missing key at the first call."""
@@ -168,6 +173,10 @@ class ModelSettings(Strict):
         """Whether its name or params make the provider read something, such as the web."""
         return reads_remotely(self.name, self.params)
 
+    @property
+    def max_tokens(self) -> int | None:
+        return self.params.get("max_tokens") or self.params.get("max_completion_tokens")
+
     def pricing(self) -> Pricing:
         return Pricing(self.provider, self.bare_name, self.price)
 
@@ -188,6 +197,11 @@ class ModelSettings(Strict):
             self.provider == "hosted_vllm" or (self.batch and self.provider == "azure")
         ) and not self.endpoint:
             raise UsageError(f"uses {self.name}, which needs an api_base.")
+        if max_cost and self.batch and not self.max_tokens:
+            raise UsageError(
+                f"uses {self.name} with `batch`, which can't be stopped midway, so max_cost can be "
+                "kept only if replies have a limit. Give the model params: {max_tokens: ...}."
+            )
         if max_cost and not self.pricing().is_known:
             raise UsageError(
                 f"uses {self.name}, which has no known price, so max_cost can't be kept. "

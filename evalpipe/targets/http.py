@@ -16,7 +16,7 @@ from evalpipe.core.template import Template
 from evalpipe.core.values import as_text, dumps, loads, unpacked
 from evalpipe.llm.channel import Channel
 from evalpipe.llm.session import Session
-from evalpipe.llm.transports import fetch
+from evalpipe.llm.transports.http import fetch
 
 _BARE_SLOT = re.compile(r"""("(?:[^"\\]|\\.)*")|\{\{\s*[\w.\[\]*]+\s*\}\}|\{[\w.\[\]*]+\}""")
 

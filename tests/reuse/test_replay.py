@@ -401,7 +401,8 @@ def test_workers_share_the_replies_and_the_budget(project, server, spec, backend
 
 
 def test_after_a_kill_only_the_requests_in_flight_are_paid_again(project, server, spec):
-    spec(40, "\ndef answer(question):\n    return [ask(f'{question} {n}') for n in range(5)]")
+    app = "\ndef answer(question):\n    return [ask(f'{question} {n}') for n in range(5)]"
+    spec(40, app, models={"m": server.model(concurrency=16)})
     server.script = lambda request: Answer({}, delay=600) if len(server.requests) > 90 else "ok"
     process = project.start("run", "spec.yaml")
     server.wait_for(90 + 16)

@@ -81,7 +81,7 @@ def test_after_sigkill_nothing_is_submitted_twice(project, api, moment):
     try:
         wait_until(lambda: api.batches)
         if moment == "while waiting":
-            assert re.match(r"batch batch_0 of .*0/20", process.stderr.readline())
+            assert re.match(r"batch batch_0 of .*submitted, 20 requests", process.stderr.readline())
             assert "stop this command and run it again" in process.stderr.readline()
     finally:
         process.kill()
@@ -120,8 +120,31 @@ def test_a_slow_function_feeds_one_batch(project, api):
 
 @openai_only
 def test_a_batch_that_could_pass_the_budget_is_not_submitted(project, api):
-    assert "budget" in project.run("execution.max_cost=0.001", code=3).run["incomplete"]
-    assert not api.batches
+    run = project.run(
+        "execution.max_cost=0.001", "model.params.max_tokens=900", "judge.batch=false", code=3
+    ).run
+    assert "budget" in run["incomplete"]
+    assert not api.batches and run["requests"]["sent"] == 0
+
+
+@openai_only
+def test_a_waiting_batch_is_noted_never_dropped_and_needs_no_budget(project, api):
+    arguments = ["evaluators=[exact_match]", "model.params.max_tokens=900"]
+    api.is_held = True
+    process = project.start("run", "spec.yaml", *arguments)
+    try:
+        assert "submitted" in process.stderr.readline()
+    finally:
+        process.kill()
+        process.communicate()
+    api.is_held = False
+    notes = project.run(*arguments, "target.prompt=So {input}").run["notes"]
+    assert any("batch_0" in note and "20 replies" in note for note in notes)
+    batches, api.batches = api.batches, {}
+    assert "same account" in project.run(*arguments, code=3).run["incomplete"]
+    api.batches = batches
+    assert not project.run(*arguments, "execution.max_cost=0.001").run["notes"]
+    assert api.sizes == [20, 20]
 
 
 @openai_only
@@ -130,6 +153,7 @@ def test_a_batch_that_could_pass_the_budget_is_not_submitted(project, api):
     [
         (["model.name=hosted_vllm/m"], "only these providers"),
         (["evaluators=[latency]"], "latency"),
+        (["execution.max_cost=1"], "max_tokens"),
         (["--no-cache"], "cache is off"),
         (["--until-decided", "gates.exact_match.min=0.5"], "--until-decided"),
         (["target=app:answer"], "your own code"),
@@ -139,8 +163,8 @@ def test_what_cannot_be_batched_is_refused_with_the_reason(project, server, api,
     app = """
     import evalpipe as ep
 
-    def answer(input, model):
-        return ep.Model(model).complete(input)
+    def answer(question):
+        return ep.Model("judge").complete(question)
     """
     project.write("app.py", app)
     assert reason in project.cli("run", "spec.yaml", *arguments, code=2).err

@@ -67,9 +67,14 @@ def test_a_function_that_exits_fails_only_its_row():
     assert ep.evaluate(questions(2), ["exact_match"], answer).metrics["exact_match"]["errors"] == 2
 
 
-def test_an_empty_reply_that_was_cut_off_names_max_tokens(server):
+def test_an_empty_reply_that_was_cut_off_names_max_tokens_to_the_users_code(server):
     server.script = lambda request: Answer(completion("", "length"))
-    result = ep.evaluate(questions(1), ["exact_match"], prompt="{input}", model=server.model())
+    result = ep.evaluate(
+        questions(1),
+        ["exact_match"],
+        run_fn=lambda question: ep.Model("m").complete(question),
+        models={"m": server.model()},
+    )
     assert "max_tokens" in result.scores["error"][0]
 
 

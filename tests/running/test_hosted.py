@@ -98,6 +98,18 @@ def test_a_wait_is_honoured_however_it_is_asked_for(server, ask, answer):
     assert server.requests[1].at - server.requests[0].at >= 1.5
 
 
+@pytest.mark.parametrize("transport", ["auto", "litellm"])
+def test_geminis_own_errors_are_read_in_its_protocol(server, monkeypatch, transport):
+    monkeypatch.setenv("GEMINI_API_KEY", "k")
+    wait = gemini({"retryDelay": "1.5s"})
+    empty = gemini({"violations": [{"quotaId": "GenerateRequestsPerDayPerProject"}]})
+    server.script = lambda request: wait if len(server.requests) == 1 else empty
+    model = {"name": "gemini/gemini-3.8-flash", "api_base": server.url, "transport": transport}
+    run = ep.evaluate(questions(1), ["exact_match"], prompt="{input}", model=model)
+    first, second = server.requests
+    assert second.at - first.at >= 1.5 and "out of quota" in run.summary["incomplete"]
+
+
 def test_an_allowance_that_is_used_up_slows_the_run_before_any_429(server, ask):
     left = {"limit": "10", "remaining": "0", "reset": "2s"}
     headers = {f"x-ratelimit-{name}-requests": value for name, value in left.items()}

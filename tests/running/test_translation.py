@@ -12,7 +12,9 @@ from benchmarks.provider import Answer, message
 from evalpipe.llm import catalog
 from evalpipe.llm.session import Session
 from evalpipe.llm.settings import ModelSettings
-from evalpipe.llm.transports import BASES, LiteLLM, transport_for
+from evalpipe.llm.transports.direct import BASES
+from evalpipe.llm.transports.selection import transport_for
+from evalpipe.llm.transports.through_litellm import LiteLLM
 
 THOUGHT = {"type": "thinking", "thinking": "hm", "signature": "s"}
 

@@ -9,7 +9,7 @@ from evalpipe.core.target import Target
 from evalpipe.engine.pipeline import Options, Pipeline
 from evalpipe.engine.plan import Stage, Work
 from evalpipe.llm.settings import ModelSettings
-from evalpipe.llm.transports import needs_responses_api
+from evalpipe.llm.transports.selection import needs_responses_api
 
 
 def marked(stage: Stage[Work], pipeline: Pipeline, options: Options) -> Stage[Work]:

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 from evalpipe.core.errors import RowError
 from evalpipe.core.values import as_text, dumps, loads
-from evalpipe.llm import anthropic_format
 from evalpipe.llm.failures import Rejected
 from evalpipe.llm.prices import BATCH
 from evalpipe.llm.protocols import parsed
-from evalpipe.llm.transports import Direct, fetch
+from evalpipe.llm.transports import anthropic
+from evalpipe.llm.transports.direct import Direct
+from evalpipe.llm.transports.http import fetch
 
 Results = dict[str, bytes | RowError]
 """For each request's id, its reply in OpenAI's format, or its error."""
@@ -148,7 +149,7 @@ class AnthropicBatches(BatchApi):
 
     def __init__(self, transport: Direct) -> None:
         super().__init__(transport)
-        self.headers = anthropic_format.SCHEMA_BETA | self.headers
+        self.headers = anthropic.SCHEMA_BETA | self.headers
 
     def line(self, request_id: str, body: dict[str, Any]) -> bytes:
         return dumps({"custom_id": request_id, "params": body})
@@ -183,7 +184,7 @@ class AnthropicBatches(BatchApi):
         if result["type"] == "succeeded":
             message = result["message"]
             message["usage"] = message.get("usage", {}) | {"service_tier": BATCH}
-            return anthropic_format.as_completion(dumps(message))
+            return anthropic.as_completion(dumps(message))
         if result["type"] == "errored":
             kind = result["error"].get("error", {}).get("type")
             status = 400 if kind == "invalid_request_error" else 500

@@ -1,5 +1,6 @@
 """The batches that have been submitted and not yet used, so that a stopped command finds them."""
 
+import time
 import uuid
 from collections.abc import Set
 from contextlib import suppress
@@ -20,6 +21,7 @@ class Entry(msgspec.Struct):
     """What the provider's API needs in order to find it, if its id never arrived."""
     batch_id: str | None = None
     name: str = msgspec.field(default_factory=lambda: uuid.uuid4().hex)
+    submitted: float = msgspec.field(default_factory=time.time)
     format: int = 1
 
 
@@ -36,12 +38,15 @@ class Journal:
                 found.append(msgspec.json.decode(path.read_bytes(), type=Entry))
         return found
 
+    def path(self, entry: Entry) -> Path:
+        return self.folder / f"{entry.name}.json"
+
     def write(self, entry: Entry) -> None:
-        with published(self.folder / f"{entry.name}.json") as draft:
+        with published(self.path(entry)) as draft:
             draft.write_bytes(msgspec.json.encode(entry))
 
     def remove(self, entry: Entry) -> None:
-        (self.folder / f"{entry.name}.json").unlink(missing_ok=True)
+        self.path(entry).unlink(missing_ok=True)
 
     def strike(self, used: Set[str]) -> None:
         """Take out the requests whose results are safe in the cache, or were errors."""

@@ -2,7 +2,8 @@
 
 import asyncio
 import contextvars
-from collections import defaultdict
+import time
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from functools import partial
 from typing import Any, TypeVar
@@ -24,23 +25,27 @@ _TRIES = 14
 _CALL_SECONDS = 1800
 _QUEUE_IS_FULL = "token_limit_exceeded"
 _SMALLEST_SPLIT = 2
+_KEPT_SECONDS = 29 * 86400
+"""How long providers keep a batch's results."""
 
 
 class BatchQueue:
     """The batched requests of one run to one model. It runs on the engine's loop.
 
-    `status` has a line for each batch that is being waited for.
+    `status` has a line for each batch that is being waited for. `stored_at` gives the time
+    of the stored reply under a key, or 0.
     """
 
     def __init__(
-        self, api: BatchApi, journal: Journal, channel: Channel, is_stored: Callable[[bytes], bool]
+        self, api: BatchApi, journal: Journal, channel: Channel, stored_at: Callable[[bytes], float]
     ) -> None:
         self.api = api
         self.journal = journal
         self.channel = channel
-        self.is_stored = is_stored
+        self.stored_at = stored_at
         self.status: dict[str, str] = {}
         self._earlier = {name: entry for entry in journal.entries() for name in entry.requests}
+        self._earlier_keys = set(map(_key_of, self._earlier))
         self._unsent: Lines = {}
         self._waiters: dict[str, list[asyncio.Future[bytes]]] = defaultdict(list)
         self._used: set[str] = set()
@@ -58,6 +63,15 @@ class BatchQueue:
         reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
         self._waiters[request_id].append(reply)
         return await reply
+
+    def is_submitted(self, key: bytes | None) -> bool:
+        """Whether an earlier command has submitted the request, and so has paid for it."""
+        return key in self._earlier_keys
+
+    def left_waiting(self) -> dict[str, int]:
+        """The batches of earlier commands, with how many of their replies nothing has fetched."""
+        unused = (entry for name, entry in self._earlier.items() if not self._is_fetched(name))
+        return Counter(entry.batch_id or "with no id yet" for entry in unused)
 
     def submit_if_settled(self) -> None:
         """Send off what has gathered, unless more has come since the last time."""
@@ -80,9 +94,11 @@ class BatchQueue:
 
     def finish(self) -> None:
         """Every reply that was handed out is on disk, so the journal need not hold it."""
-        unused = self._earlier.keys() - self._used
-        stored = {name for name in unused if self.is_stored(bytes.fromhex(name.partition("-")[0]))}
-        self.journal.strike(self._used | stored)
+        self.journal.strike(self._used | set(filter(self._is_fetched, self._earlier)))
+
+    def _is_fetched(self, request_id: str) -> bool:
+        submitted = self._earlier[request_id].submitted
+        return request_id in self._used or self.stored_at(_key_of(request_id)) > submitted
 
     def _start(self, lines: Lines, work: Coroutine[Any, Any, Results]) -> None:
         task = asyncio.create_task(self._hand_out(lines, work), context=contextvars.Context())
@@ -118,11 +134,17 @@ class BatchQueue:
         wrong: set[str] = set()
         while batch_id := entry.batch_id or await self._find(entry, wrong):
             try:
-                results, failure = await self._wait(batch_id, entry.size)
+                results, failure = await self._wait(batch_id, entry.size, "picked up again")
             except Rejected as error:
                 if error.status != 404:
                     raise
-                break
+                if time.time() - entry.submitted > _KEPT_SECONDS:
+                    break
+                raise RowError(
+                    f"the provider does not know {batch_id}, which an earlier command submitted. "
+                    "Is this the same account? To submit its requests again, delete "
+                    f"{self.journal.path(entry)}"
+                ) from None
             if _QUEUE_IS_FULL in failure:
                 break
             if is_certain or not results or not results.keys().isdisjoint(entry.requests):
@@ -139,7 +161,7 @@ class BatchQueue:
     async def _submit_and_wait(self, lines: Lines, is_alone: bool = False) -> Results:
         entry = await self._submit(lines)
         assert entry.batch_id
-        results, failure = await self._wait(entry.batch_id, entry.size)
+        results, failure = await self._wait(entry.batch_id, entry.size, "submitted")
         if _QUEUE_IS_FULL not in failure or (is_alone and len(lines) < _SMALLEST_SPLIT):
             return _for_each(lines, results, failure)
         # The account may queue only so many tokens. Nothing ran, so go again in smaller turns.
@@ -170,18 +192,25 @@ class BatchQueue:
             return await self.api.create(entry.marker, data)
 
         async with self._submitting:
-            marker = await self._patiently(partial(self.api.prepare, data))
+            try:
+                marker = await self._patiently(partial(self.api.prepare, data))
+            except Rejected as error:
+                if error.status not in (404, 405):
+                    raise
+                raise RowError(
+                    f"{self.api.base} has no batch API. Remove `batch`. {error}"
+                ) from None
             entry = Entry(list(lines), len(lines), marker)
             self.journal.write(entry)
             entry.batch_id = await self._patiently(create)
             self.journal.write(entry)
         return entry
 
-    async def _wait(self, batch_id: str, size: int) -> tuple[Results, str]:
+    async def _wait(self, batch_id: str, size: int, how: str) -> tuple[Results, str]:
         """A batch's results once it has ended, and why a request might have none."""
         pause = _FIRST_POLL
         name = f"batch {batch_id} of {self.channel.name}"
-        self.status[batch_id] = f"{name}: submitted, 0/{size:,}"
+        self.status[batch_id] = f"{name}: {how}, {size:,} requests"
         try:
             while True:
                 await asyncio.sleep(pause)
@@ -212,6 +241,10 @@ class BatchQueue:
                 break
             await asyncio.sleep(failure.retry_after or min(0.5 * 2**attempt, _LONGEST_POLL))
         raise failure
+
+
+def _key_of(request_id: str) -> bytes:
+    return bytes.fromhex(request_id.partition("-")[0])
 
 
 def _for_each(lines: Lines, results: Results, failure: str) -> Results:

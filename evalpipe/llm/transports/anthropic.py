@@ -1,11 +1,15 @@
-"""Plain chat requests in Anthropic's protocol, and its replies in OpenAI's, as litellm has them."""
+"""Plain chat requests in Anthropic's protocol, with its replies read as litellm reads them."""
 
+import os
 from itertools import groupby
 from typing import Any
 
 from evalpipe.core.values import as_text, dumps
 from evalpipe.llm.protocols import MESSAGES
+from evalpipe.llm.transports.direct import Direct, is_plain
+from evalpipe.llm.transports.http import Json, OnHeaders, Route, fetch
 
+_ANTHROPIC = "https://api.anthropic.com"
 VERSION = {"anthropic-version": "2023-06-01"}
 SCHEMA_BETA = {"anthropic-beta": "structured-outputs-2025-11-13"}
 PLAIN_PARAMS = {"max_tokens", "temperature", "top_p", "top_k", "stop_sequences"}
@@ -17,6 +21,38 @@ _FINISH_REASONS = {
     "refusal": "content_filter",
     "tool_use": "tool_calls",
 }
+
+
+class DirectToAnthropic(Direct):
+    """A transport that posts plain requests in Anthropic's protocol, as litellm would."""
+
+    def body(self, request: Json, params: Json) -> Json | None:
+        own, listed = self._translated(params), self.settings.listed
+        is_simple = own.keys() <= PLAIN_PARAMS and "logprobs" not in request
+        if "response_format" in request and not listed.get("supports_native_structured_output"):
+            is_simple = False
+        is_simple = is_simple and is_plain(request["messages"])
+        if not is_simple and not self.settings.batch:
+            return None
+        most = {"max_tokens": listed.get("max_output_tokens", 4096)}
+        body = body_of(request)
+        return {"model": self.model, **most, **body, **own, **params.get("extra_body", {})}
+
+    async def _post(self, route: Route, body: Json, extra: Json, on_headers: OnHeaders) -> bytes:
+        beta = SCHEMA_BETA if "output_format" in body else {}
+        url, headers = f"{self.base}/messages", self.headers | beta | extra
+        reply = await fetch("POST", url, headers, dumps(body), on_headers)
+        return as_completion(reply)
+
+    def _base(self) -> str:
+        base = (self.settings.endpoint or _ANTHROPIC).rstrip("/")
+        return base.removesuffix("/messages").removesuffix("/v1") + "/v1"
+
+    def _own_headers(self, key: str | None) -> dict[str, str]:
+        is_token = key and key == os.environ.get("ANTHROPIC_AUTH_TOKEN", "").strip()
+        if is_token:
+            return VERSION | {"Authorization": f"Bearer {key}"}
+        return VERSION | {"x-api-key": key or "none"}
 
 
 def body_of(request: dict[str, Any]) -> dict[str, Any]:

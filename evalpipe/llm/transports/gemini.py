@@ -1,17 +1,41 @@
-"""Plain chat requests in Gemini's protocol, and its replies in OpenAI's, as litellm has them."""
+"""Plain chat requests in Gemini's protocol, with its replies read as litellm reads them."""
 
 from itertools import groupby
 from typing import Any
 
 from evalpipe.core.values import dumps
 from evalpipe.llm.protocols import GENERATE_CONTENT
+from evalpipe.llm.transports.direct import Direct, is_plain
+from evalpipe.llm.transports.http import Json, OnHeaders, Route, fetch
 
+_GEMINI = "https://generativelanguage.googleapis.com/v1beta"
 PLAIN_PARAMS = {"max_output_tokens", "temperature", "top_p", "top_k", "stop_sequences", "seed"}
 """Those that go into `generationConfig` as they are."""
 
 _ROLES = {"user": "user", "assistant": "model"}
 _FINISH_REASONS = {"STOP": "stop", "MALFORMED_FUNCTION_CALL": "stop", "MAX_TOKENS": "length"}
 """Any other means that a filter ended the reply."""
+
+
+class DirectToGemini(Direct):
+    """A transport that posts plain requests in Gemini's protocol, as litellm would."""
+
+    def body(self, request: Json, params: Json) -> Json | None:
+        own = self._translated(params)
+        has_extras = "logprobs" in request or "extra_body" in params
+        is_simple = own.keys() <= PLAIN_PARAMS and is_plain(request["messages"])
+        return body_of(request, own) if is_simple and not has_extras else None
+
+    async def _post(self, route: Route, body: Json, extra: Json, on_headers: OnHeaders) -> bytes:
+        url = f"{self.base}/models/{self.model}:generateContent"
+        reply = await fetch("POST", url, self.headers | extra, dumps(body), on_headers)
+        return as_completion(reply)
+
+    def _base(self) -> str:
+        return (self.settings.endpoint or _GEMINI).rstrip("/")
+
+    def _own_headers(self, key: str | None) -> dict[str, str]:
+        return {"x-goog-api-key": key or "none"}
 
 
 def body_of(request: dict[str, Any], params: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,96 @@
+"""The transport that posts directly, in OpenAI's protocol."""
+
+import os
+
+from evalpipe.core.values import dumps
+from evalpipe.llm.params import to_translate, translated
+from evalpipe.llm.settings import ModelSettings
+from evalpipe.llm.transports.http import Json, OnHeaders, Route, connections, fetch
+from evalpipe.llm.transports.through_litellm import LiteLLM
+
+BASES = {
+    "openai": "https://api.openai.com/v1",
+    "cerebras": "https://api.cerebras.ai/v1",
+    "deepinfra": "https://api.deepinfra.com/v1/openai",
+    "deepseek": "https://api.deepseek.com/beta",
+    "groq": "https://api.groq.com/openai/v1",
+    "mistral": "https://api.mistral.ai/v1",
+    "openrouter": "https://openrouter.ai/api/v1",
+    "together_ai": "https://api.together.ai/v1",
+    "xai": "https://api.x.ai/v1",
+}
+"""The hosted providers that speak OpenAI's protocol, at the addresses that litellm uses."""
+
+
+class Direct:
+    """A transport that posts to an endpoint that speaks OpenAI's protocol.
+
+    litellm translates the params once, and sends any request that needs more than that.
+    """
+
+    def __init__(self, settings: ModelSettings) -> None:
+        self.settings = settings
+        self.model = settings.bare_name
+        self.base = self._base()
+        self.headers = {"Content-Type": "application/json"} | self._own_headers(settings.key)
+        self.litellm = LiteLLM(settings)
+        self._translates = settings.is_translated and bool(to_translate(settings.params))
+        self._translations: dict[bytes, Json] = {}
+
+    async def ready(self) -> None:
+        connections()
+        if self._translates:
+            await self.litellm.ready()
+
+    def body(self, request: Json, params: Json) -> Json | None:
+        """What to post for a chat request, or None if it is one for litellm."""
+        own = self._translated(params)
+        if "json_mode" in own:  # a tool stands in for the user's response_format
+            return None
+        return {"model": self.model, **request, **own, **params.get("extra_body", {})}
+
+    async def send(self, route: Route, request: Json, params: Json, on_headers: OnHeaders) -> bytes:
+        body: Json | None
+        if route == "embeddings":
+            body = {"model": self.model, **request, **to_translate(params)}
+            body |= params.get("extra_body", {})
+        elif (body := self.body(request, params)) is None:
+            await self.litellm.ready()
+            return await self.litellm.send(route, request, params, on_headers)
+        return await self._post(route, body, params.get("extra_headers", {}), on_headers)
+
+    async def _post(self, route: Route, body: Json, extra: Json, on_headers: OnHeaders) -> bytes:
+        url = f"{self.base}/{route}"
+        return await fetch("POST", url, self.headers | extra, dumps(body), on_headers)
+
+    def _base(self) -> str:
+        provider = self.settings.provider or ""
+        base = self.settings.endpoint or BASES[provider]
+        base = base.rstrip("/").removesuffix("/chat/completions")
+        if provider == "azure":
+            return base.removesuffix("/openai/v1") + "/openai/v1"
+        return base.removesuffix("/v1") + "/v1" if provider in ("mistral", "xai") else base
+
+    def _own_headers(self, key: str | None) -> dict[str, str]:
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        if self.settings.provider == "openai" and (name := os.environ.get("OPENAI_ORGANIZATION")):
+            headers["OpenAI-Organization"] = name
+        return headers
+
+    def _translated(self, params: Json) -> Json:
+        if not self._translates:
+            return to_translate(params)
+        if (key := dumps(params)) not in self._translations:  # they differ by a trial's seed
+            self._translations[key] = translated(self.settings, params)
+        return self._translations[key]
+
+
+def is_plain(messages: list[Json]) -> bool:
+    """Whether they are all texts, and the last is the user's."""
+    return messages[-1].get("role") == "user" and all(
+        message.keys() == {"role", "content"}
+        and message["role"] in ("system", "user", "assistant")
+        and isinstance(message["content"], str)
+        and message["content"].strip()
+        for message in messages
+    )
