@@ -1,8 +1,9 @@
 """What a reply cost: as the spec prices it, as the provider reports, or as genai-prices lists."""
 
+import time
 from datetime import UTC, datetime
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
@@ -13,6 +14,8 @@ BATCH = "batch"
 """The `service_tier` of a reply that came through a batch API."""
 
 _BATCH_SHARE = 0.5
+_PERIOD = 900
+"""Seconds for which rates hold. Off-peak hours begin and end on the quarter hour."""
 _TICKS_A_DOLLAR = 1e10
 _LISTED_AS = {
     "azure_ai": "azure",
@@ -37,6 +40,21 @@ class Price(Strict):
     output: float = Field(default=0, ge=0)
 
 
+class Rates(NamedTuple):
+    """The dollars that a request and each token add, for prompts of `least_input` tokens or more.
+
+    Those for the provider's cache come on top of the rate for input, so a read's is negative.
+    """
+
+    least_input: int
+    request: float
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+    hour_long_write: float
+
+
 @cache
 def listing(provider: str | None, model: str) -> Any:
     """A model's entry in genai-prices, with its provider's, or None. It fetches nothing."""
@@ -56,6 +74,7 @@ class Pricing:
     def __init__(self, provider: str | None, model: str, price: Price | None) -> None:
         self.price = price
         self._listing: Any = None if price else listing(provider, model)
+        self._tiers: dict[tuple[Any, Any, int], list[Rates]] = {}
 
     @property
     def is_known(self) -> bool:
@@ -83,33 +102,63 @@ class Pricing:
     def _list_price(
         self, read: int, wrote: int, reported: dict[str, Any], at: float | None
     ) -> float | None:
-        import genai_prices
-
         details = reported.get("prompt_tokens_details") or {}
+        cached = details.get("cached_tokens") or 0
+        written = details.get("cache_write_tokens") or details.get("cache_creation_tokens") or 0
         by_lifetime = details.get("cache_creation_token_details") or {}
-        counts = {
-            "input_tokens": read,
-            "output_tokens": wrote,
-            "cache_read_tokens": details.get("cached_tokens"),
-            "cache_write_tokens": details.get("cache_write_tokens")
-            or details.get("cache_creation_tokens"),
-            "cache_write_1h_tokens": by_lifetime.get("ephemeral_1h_input_tokens"),
-        }
-        context = {key: reported[key] for key in ("service_tier", "speed") if reported.get(key)}
-        is_batch = context.get("service_tier") == BATCH
-        model, provider = self._listing.model, self._listing.provider
-        try:
-            price = model.calc_price(
-                genai_prices.Usage(**{name: count for name, count in counts.items() if count}),
-                provider,
-                genai_request_timestamp=datetime.fromtimestamp(at, UTC) if at else None,
-                price_context={"processing": BATCH} if is_batch else context,
-            )
-        except ValueError:  # the counts contradict each other
+        if cached + written > read:  # the counts contradict each other
             return None
-        if is_batch and provider.id == "azure":  # whose batch prices are not listed
-            return float(price.total_price) * _BATCH_SHARE
-        return float(price.total_price)
+        period = int((at or time.time()) // _PERIOD)
+        terms = (reported.get("service_tier"), reported.get("speed"), period)
+        if terms not in self._tiers:
+            self._tiers[terms] = _tiers_of(self._listing, *terms)
+        tiers = self._tiers[terms]
+        rates = next(tier for tier in reversed(tiers) if read >= tier.least_input)
+        return (
+            rates.request
+            + rates.input * read
+            + rates.output * wrote
+            + rates.cache_read * cached
+            + rates.cache_write * written
+            + rates.hour_long_write * (by_lifetime.get("ephemeral_1h_input_tokens") or 0)
+        )
+
+
+def _tiers_of(listed: Any, service_tier: str | None, speed: str | None, period: int) -> list[Rates]:
+    """A model's rates for each length of prompt, found by having genai-prices price one token more.
+
+    That is done once, since it takes longer to price a reply than evalpipe takes to handle it.
+    """
+    import genai_prices
+
+    context = {"service_tier": service_tier or "default", "speed": speed or "standard"}
+    if service_tier == BATCH:
+        context = {"processing": BATCH}
+    prices = listed.model.get_prices(datetime.fromtimestamp(period * _PERIOD, UTC), context)
+    # Azure's batch prices are not listed.
+    share = _BATCH_SHARE if service_tier == BATCH and listed.provider.id == "azure" else 1
+
+    def rates_from(least: int) -> Rates:
+        read = max(least, 1)
+
+        def price(more: int = 0, **counts: int) -> Any:
+            usage = genai_prices.Usage(input_tokens=read + more, **counts)
+            return prices.calc_price(usage)["total_price"]
+
+        base = price()
+        each_input = price(1) - base
+        found = (
+            base - each_input * read,
+            each_input,
+            price(output_tokens=1) - base,
+            price(cache_read_tokens=1) - base,
+            price(cache_write_tokens=1) - base,
+            price(cache_write_tokens=1, cache_write_1h_tokens=1) - price(cache_write_tokens=1),
+        )
+        return Rates(least, *(float(rate) * share for rate in found))
+
+    tiers = (tier for price in vars(prices).values() for tier in getattr(price, "tiers", ()))
+    return [rates_from(least) for least in sorted({0, *(tier.start + 1 for tier in tiers)})]
 
 
 def _charged(reported: dict[str, Any]) -> float | None:

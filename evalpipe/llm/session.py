@@ -19,6 +19,7 @@ from evalpipe.llm.channel import RETRIES, Channel
 from evalpipe.llm.ledger import Budget, Ledger, Room, Status
 from evalpipe.llm.limiter import Limiter
 from evalpipe.llm.params import check_retirement, check_spelling, check_with_litellm
+from evalpipe.llm.prices import Pricing
 from evalpipe.llm.settings import ModelSettings
 from evalpipe.llm.stopping import StopSwitch
 
@@ -160,7 +161,11 @@ class Session:
             return Usage(read, wrote, None)
         priced = (m for m in self.models.values() if m.price and model in m.name.split("/", 1))
         settings = next(priced, ModelSettings(name=model))
-        return settings.pricing().usage({"prompt_tokens": read, "completion_tokens": wrote})
+        key = ("pricing", model)
+        if key not in self.clients:
+            self.clients[key] = settings.pricing()
+        pricing: Pricing = self.clients[key]
+        return pricing.usage({"prompt_tokens": read, "completion_tokens": wrote})
 
     def cannot_measure(self, why: str) -> None:
         """Something was spent, and its cost is unknown."""

@@ -1,6 +1,9 @@
 from datetime import UTC, datetime
 
+import genai_prices
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import questions
 
 import evalpipe as ep
@@ -64,6 +67,24 @@ def test_an_apps_own_long_prompt_is_priced_alike(server):
     server.script = lambda request: Answer(claude(150_000, 1000))
     run = ep.evaluate(questions(1), ["exact_match"], run_fn=answer)
     assert run.summary["cost"] == pytest.approx(0.0775)
+
+
+@given(
+    st.sampled_from([LUNA, HAIKU, "google/gemini-2.5-pro", "perplexity/sonar", "x-ai/grok-4"]),
+    st.sampled_from([0, 128_000, 100_000, 200_000, 272_000]),
+    st.lists(st.integers(0, 2), min_size=4, max_size=4),
+)
+def test_rates_that_are_resolved_once_give_the_librarys_price(name, near, counts):
+    provider, model = name.split("/")
+    more, wrote, cached, written = counts
+    read = near - 1 + more if near else 5
+    usage = genai_prices.Usage(
+        input_tokens=read, output_tokens=wrote, cache_read_tokens=cached, cache_write_tokens=written
+    )
+    details = {"cached_tokens": cached, "cache_write_tokens": written}
+    reported = {"prompt_tokens": read, "completion_tokens": wrote, "prompt_tokens_details": details}
+    listed = genai_prices.calc_price(usage, model, provider_id=provider).total_price
+    assert Pricing(provider, model, None).usage(reported).cost == pytest.approx(float(listed))
 
 
 def test_off_peak_hours_are_cheaper():
