@@ -102,8 +102,8 @@ class _Runner:
             watch_user_code()
         recording.prepare(functions)
         for stage in plan.stages:
-            if stage.is_batched:  # its journal is tidied at the end, even if it asks for nothing
-                stage.models[0].client(plan.session).batch_queue()
+            if stage.is_batched:
+                plan.session.batched_stages.add(stage.name)
         return Execution(plan, self.command, self.executors)
 
     def _advance(self, execution: Execution, rows: int) -> None:

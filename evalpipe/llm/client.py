@@ -152,6 +152,12 @@ class Client:
         send: Callable[[Exchange], Awaitable[Reading]],
     ) -> Any:
         """The parsed reply, from the cache or from `send`."""
+        if self.settings.batch and call.stage not in self.session.batched_stages:
+            call.is_stopped = True  # it would wait for a batch that waits for it
+            raise self.session.stop(
+                f"{self.settings.name} has `batch`, which is for a spec's prompts and judges. "
+                "Your own code can't wait for a batch, so give it a model without."
+            )
         with Exchange(call, self.endpoint, request) as exchange:
             if not await exchange.wait_for_stored():
                 self.session.check_sending()

@@ -84,9 +84,6 @@ class Model:
     ) -> str:
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         opening = [{"role": "system", "content": system}] if system else []
-        if self._client_for(call).settings.batch:
-            reason = f"{self.name} has `batch`, which is for prompts and judges, not for your code"
-            raise call.session.stop(reason)
         reply = await self._reply(call, [*opening, *messages], blocks_loop=blocks_loop)
         call.reasoning = reply.reasoning or call.reasoning
         return reply.whole().text
@@ -105,7 +102,7 @@ class Model:
         if client := call.session.clients.get(self._key):
             return client  # type: ignore[no-any-return]
         try:
-            with inside(None), at(subject="the call"):
+            with at(subject="the call"):
                 return self.client(call.session)
         except UsageError as error:
             if not call.session.is_run:

@@ -50,6 +50,7 @@ class Session:
     shared: Shared = field(default_factory=Shared)
     replies: Replies | None = None
     cache_folder: Path | None = None
+    batched_stages: set[str] = field(default_factory=set)
     batch_queues: dict[str, BatchQueue] = field(default_factory=dict)
     clients: dict[Any, Any] = field(default_factory=dict)
     failures_outside_rows: list[Status] = field(default_factory=list)

@@ -17,7 +17,7 @@ from google import genai
 
 import evalpipe as ep
 from benchmarks.provider import Answer, completion
-from evalpipe.llm.transports import import_litellm
+from evalpipe.llm.catalog import import_litellm
 
 USAGE = {"stream": True, "stream_options": {"include_usage": True}}
 

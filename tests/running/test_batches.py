@@ -171,6 +171,22 @@ def test_what_cannot_be_batched_is_refused_with_the_reason(project, server, api,
     assert not server.requests
 
 
+@openai_only
+def test_code_that_turns_out_to_use_a_batched_model_stops_and_does_not_hang(project, api):
+    app = """
+    import evalpipe as ep
+
+    def echo(question):
+        return question
+
+    def grounded(output):
+        return ep.builtin("toxicity").evaluate({"output": output})[0].score
+    """
+    project.write("app.py", app)
+    run = project.run("evaluators=[app:grounded]", "target=app:echo", code=3).run
+    assert "can't wait for a batch" in run["incomplete"] and not api.batches
+
+
 @pytest.mark.large
 def test_120_000_requests_are_split_to_the_providers_limit(project, api):
     project.write("rows.jsonl", questions(120_000))
