@@ -1,12 +1,13 @@
 """Checks a model's params and its retirement before any call, and translates the params."""
 
 import difflib
+import inspect
 from datetime import UTC, date, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from evalpipe.core.errors import UsageError, suggest
+from evalpipe.core.errors import UsageError
 from evalpipe.core.secrets import without_credentials
 from evalpipe.core.values import digest
 from evalpipe.llm.catalog import import_litellm
@@ -53,7 +54,7 @@ def check_with_litellm(settings: ModelSettings, passed: Path | None) -> None:
         return
     known = _KNOWN | _known_to_litellm(settings)
     for name in settings.params.keys() - known:
-        raise _unknown(settings, name, suggest(name, _KNOWN))
+        raise _unknown(settings, name, "")
     if settings.listed.get("mode") != "embedding":
         # litellm keeps `metadata` for its own logging, and sends none.
         translated(settings, {k: v for k, v in settings.params.items() if k != "metadata"})
@@ -79,7 +80,9 @@ def translated(settings: ModelSettings, params: dict[str, Any]) -> dict[str, Any
     litellm = import_litellm()
     try:
         found = litellm.utils.get_optional_params(
-            model=settings.bare_name, custom_llm_provider=settings.provider, **to_translate(params)
+            model=settings.bare_name,
+            custom_llm_provider=_provider(settings),
+            **to_translate(params),
         )
     except (litellm.UnsupportedParamsError, litellm.BadRequestError, ValueError) as error:
         said = str(error).partition("Error: ")[2] or str(error)
@@ -94,7 +97,8 @@ def translated(settings: ModelSettings, params: dict[str, Any]) -> dict[str, Any
 
 def check_retirement(settings: ModelSettings) -> str | None:
     """Raise if the model is retired. Give a note if it soon will be."""
-    if not (ends := settings.listed.get("deprecation_date")):
+    ends = settings.listed.get("deprecation_date")
+    if not ends or settings.provider == "azure":  # whose names are those of users' deployments
         return None
     days = (date.fromisoformat(ends) - datetime.now(UTC).date()).days
     successor = settings.listed.get("successor_model")
@@ -107,11 +111,20 @@ def check_retirement(settings: ModelSettings) -> str | None:
     return f"{settings.name} will be retired on {ends}.{advice}" if days <= _NOTICE_DAYS else None
 
 
+def _provider(settings: ModelSettings) -> Any:
+    """The list puts a bare name in a family, such as bedrock_converse, that is no provider."""
+    if "/" in settings.name or not settings.listed:
+        return settings.provider
+    return import_litellm().get_llm_provider(settings.name)[1]
+
+
 def _known_to_litellm(settings: ModelSettings) -> set[str]:
     litellm = import_litellm()
-    supported = litellm.get_supported_openai_params(settings.bare_name, settings.provider) or []
+    supported = litellm.get_supported_openai_params(settings.bare_name, _provider(settings)) or []
     own = [name for name in settings.params if name.startswith(("aws_", "vertex_", "azure_"))]
-    options = ["timeout", "organization", "api_version"]
+    takers = (litellm.acompletion, litellm.utils.get_optional_params)
+    options = [name for taker in takers for name in inspect.signature(taker).parameters]
+    options += litellm.types.router.GenericLiteLLMParams.model_fields
     return {*supported, *litellm.types.utils.all_litellm_params, *own, *options}
 
 

@@ -60,7 +60,7 @@ def listing(provider: str | None, model: str) -> Any:
     """A model's entry in genai-prices, with its provider's, or None. It fetches nothing."""
     import genai_prices
 
-    listed_as = _LISTED_AS.get(provider or "", provider)
+    listed_as = _LISTED_AS.get((provider or "").partition("-")[0], provider)
     try:
         found = genai_prices.calc_price(genai_prices.Usage(), model, provider_id=listed_as)
     except LookupError:

@@ -120,6 +120,24 @@ def test_a_param_that_is_refused_or_misspelt_costs_nothing(server, name, params,
     assert not server.requests
 
 
+@pytest.mark.parametrize(
+    ("name", "params"),
+    [
+        ("gemini-3.8-flash", {"max_tokens": 9}),
+        ("us.anthropic.claude-haiku-4-5-20251001-v1:0", {"max_tokens": 9, "aws_region_name": "x"}),
+        ("azure/gpt-4o-mini", {"max_tokens": 9, "api_version": "2025-04-01-preview"}),
+        ("openai/gpt-6-luna", {"temperature": 0, "reasoning_effort": "none", "metadata": {}}),
+        ("openai/gpt-6-luna", {"temperature": 0, "drop_params": True}),
+        ("openrouter/openai/gpt-6-luna", {"provider": {"order": ["openai"]}, "top_k": 3}),
+        ("openai/text-embedding-3-small", {"dimensions": 256}),
+    ],
+)
+def test_settings_that_are_right_pass_the_check(name, params):
+    session, settings = Session(), ModelSettings(name=name, params=params)
+    session.check_with_provider(settings)
+    assert not session.ledger.notes
+
+
 def test_a_retired_model_is_refused_and_one_about_to_be_gets_a_note(server, monkeypatch):
     def run(days, **settings):
         ends = datetime.now(UTC).date() + timedelta(days)

@@ -151,7 +151,7 @@ def _models(work: Target | Evaluator, pipeline: Pipeline) -> tuple[Model, ...]:
 
 
 def _notes(pipeline: Pipeline, stages: Sequence[AnyStage], fields: Mapping[str, str]) -> list[str]:
-    notes = [*pipeline.notes, *pipeline.dataset.notes]
+    notes = [*pipeline.notes, *pipeline.dataset.notes, *pipeline.session.ledger.notes]
     stand_ins = [
         f'"{column}" as {name}'
         for name, column in fields.items()
