@@ -68,7 +68,7 @@ def test_a_chain_runs_on_every_backend_and_its_judge_is_reused(project, server, 
     assert not server.requests
 
 
-@pytest.mark.parametrize("order", itertools.permutations(CHAIN))
+@pytest.mark.parametrize("order", list(itertools.permutations(CHAIN)))
 def test_the_order_in_the_spec_does_not_matter(spec, order):
     spec({name: CHAIN[name] for name in order})
     run = ep.run_spec("spec.yaml", save=False)
