@@ -13,9 +13,9 @@ from evalpipe.engine.execution import Execution
 from evalpipe.engine.plan import AGGREGATE, LOAD, Plan, Reuse, Step
 from evalpipe.engine.planning.edges import inputs_in_the_data
 from evalpipe.engine.stage_run import StageRun
+from evalpipe.llm.exchange import CHARACTERS_A_TOKEN
 from evalpipe.llm.prices import BATCH
 
-_CHARACTERS_A_TOKEN = 4
 _REPLY_TOKENS = 100
 """A guess at an output or a verdict, for a stage that has never run."""
 
@@ -173,4 +173,4 @@ def _prompt_tokens(run: StageRun) -> int:
     )
     wording = sum(len(template.text) for template in stage.work.templates)
     unknown = len(stage.binding.sources) - len(known)
-    return round((values + wording) / _CHARACTERS_A_TOKEN) + unknown * _REPLY_TOKENS
+    return round((values + wording) / CHARACTERS_A_TOKEN) + unknown * _REPLY_TOKENS

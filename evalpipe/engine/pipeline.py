@@ -12,6 +12,7 @@ from evalpipe.core.dataset import Dataset
 from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.settings import Strict
 from evalpipe.core.target import Target
+from evalpipe.llm.channel import RETRIES
 from evalpipe.llm.session import Session
 from evalpipe.results.gates import Gate
 
@@ -30,7 +31,7 @@ class ExecutionSettings(Strict):
         default=None, ge=1, description="Calls of a function at once: 16, or a process a core."
     )
     address: str | None = Field(default=None, description="Of a dask scheduler to use.")
-    retries: int = Field(default=6, ge=0, description="Of a request whose failure may pass.")
+    retries: int = Field(default=RETRIES, ge=0, description="Of a request whose failure may pass.")
     timeout: float | None = Field(
         default=None, gt=0, description="Seconds for a request (default 300) or a function."
     )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -175,11 +175,8 @@ class Client:
         return reading.events[0]
 
     def _answered(self, exchange: Exchange, reading: Reading) -> Any:
-        if cut := exchange.cut_prompt(reading):
-            reading = replace(reading, is_whole=False, failure=cut)
-        exchange.answer(reading, "application/json")
-        if cut:
-            raise RowError(f"{self.settings.name}: {cut}")
+        if failure := exchange.answer(reading, "application/json"):
+            raise RowError(f"{self.settings.name}: {failure}")
         return reading.events[0]
 
     async def _chat(

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from xxhash import xxh3_128_digest
@@ -30,7 +30,7 @@ _AT_IMPORT = (
     "every time, as is any request that holds it. Only embeddings are replayed there."
 )
 _POLL_SECONDS = 0.01
-_CHARACTERS_A_TOKEN = 4
+CHARACTERS_A_TOKEN = 4
 _INLINE_FILE = re.compile(rb"[A-Za-z0-9+/]{2000,}")
 _OLLAMA_CONTEXTS = [2**power for power in range(11, 19)]
 _SAMPLES = threading.Lock()
@@ -95,7 +95,7 @@ class Exchange:
     @property
     def estimated_tokens(self) -> float:
         """Its tokens in and out, roughly, for a limit on tokens."""
-        return len(self.request.content) / _CHARACTERS_A_TOKEN + self.endpoint.output_tokens
+        return len(self.request.content) / CHARACTERS_A_TOKEN + self.endpoint.output_tokens
 
     def place(self) -> AbstractAsyncContextManager[None]:
         request = self.request
@@ -104,9 +104,9 @@ class Exchange:
     def _input_tokens(self) -> int:
         """From the bytes of its texts. An image's bytes say little about its tokens."""
         size = len(_INLINE_FILE.sub(b"", self.request.content))
-        return size // _CHARACTERS_A_TOKEN
+        return size // CHARACTERS_A_TOKEN
 
-    def cut_prompt(self, reading: Reading) -> str | None:
+    def _cut_prompt(self, reading: Reading) -> str | None:
         """An error if Ollama cut the prompt to fit its context, which it does without a word."""
         settings = self.endpoint.settings
         if not (settings.provider or "").startswith("ollama") or self.request.is_embedding:
@@ -159,8 +159,13 @@ class Exchange:
             self._is_waiting = False
             self.call.count_requests(opened=-1)
 
-    def answer(self, reading: Reading, content_type: str) -> None:
-        """A reply came with the status 200. It is paid for, and stored if it is whole."""
+    def answer(self, reading: Reading, content_type: str) -> str | None:
+        """A reply came with the status 200. It is paid for, and stored if it is whole.
+
+        Gives what is wrong with it, if anything is.
+        """
+        if cut := self._cut_prompt(reading):
+            reading = replace(reading, is_whole=False, failure=cut)
         call = self.call
         endpoint = self.endpoint
         replies = self.call.session.replies
@@ -182,6 +187,7 @@ class Exchange:
             call.session.cannot_measure(self._why_unpriced(usage))
         status = Status.FAILED if reading.failure else Status.ANSWERED
         self._end(status, reading, usage, reading.failure)
+        return reading.failure
 
     def redirect(self) -> None:
         self._end(Status.REDIRECTED, None, None)

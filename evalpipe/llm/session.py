@@ -160,11 +160,10 @@ class Session:
         """What tokens that a span reports cost, by `models` or by the list price."""
         if model is None:
             return Usage(read, wrote, None)
-        priced = (m for m in self.models.values() if m.price and model in m.name.split("/", 1))
-        settings = next(priced, ModelSettings(name=model))
         key = ("pricing", model)
         if key not in self.clients:
-            self.clients[key] = settings.pricing()
+            priced = (m for m in self.models.values() if m.price and model in m.name.split("/", 1))
+            self.clients[key] = next(priced, ModelSettings(name=model)).pricing()
         pricing: Pricing = self.clients[key]
         return pricing.usage({"prompt_tokens": read, "completion_tokens": wrote})
 

@@ -38,6 +38,9 @@ class Journal:
                 found.append(msgspec.json.decode(path.read_bytes(), type=Entry))
         return found
 
+    def batch_ids(self) -> set[str]:
+        return {entry.batch_id for entry in self.entries() if entry.batch_id}
+
     def path(self, entry: Entry) -> Path:
         return self.folder / f"{entry.name}.json"
 

@@ -155,7 +155,7 @@ class BatchQueue:
 
     async def _find(self, entry: Entry, wrong: set[str]) -> str | None:
         async with self._submitting:
-            others = wrong | {each.batch_id for each in self.journal.entries() if each.batch_id}
+            others = wrong | self.journal.batch_ids()
             return await self._patiently(partial(self.api.find, entry.marker, entry.size, others))
 
     async def _submit_and_wait(self, lines: Lines, is_alone: bool = False) -> Results:
@@ -185,7 +185,7 @@ class BatchQueue:
         async def create() -> str:
             nonlocal has_tried
             if has_tried:  # the last try may have got through, and its reply been lost
-                others = {each.batch_id for each in self.journal.entries() if each.batch_id}
+                others = self.journal.batch_ids()
                 if found := await self.api.find(entry.marker, entry.size, others):
                     return found
             has_tried = True

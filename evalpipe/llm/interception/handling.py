@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 from collections.abc import Coroutine, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlsplit
 
@@ -200,10 +200,8 @@ async def _tries(exchange: Exchange, request: Recognised, sender: Sender, relay:
             failure = _error(502, reading.failure)
             relay.retry(Rejected(200, reading.failure))
         else:
-            if cut := exchange.cut_prompt(reading):
-                reading = replace(reading, is_whole=False, failure=cut)
-                response = _error(400, cut)
-            exchange.answer(reading, headers.get("content-type", "application/json"))
+            if wrong := exchange.answer(reading, headers.get("content-type", "application/json")):
+                response = _error(400, wrong)
             break
     relay.succeed()
     return sender.respond(response)
@@ -254,8 +252,6 @@ class StreamRecorder:
             return
         self.exchange.close_stream = self.exchange.free_place = None
         reading = self.request.protocol.read(b"".join(self.pieces), not self.is_exhausted)
-        if cut := self.exchange.cut_prompt(reading):
-            reading = replace(reading, is_whole=False, failure=cut)
         if not reading.is_whole and not reading.failure:
             if self.error:
                 reading.failure = f"the stream broke: {self.error!r}"

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -109,22 +110,22 @@ class _RecordedStream:
         self.recorder = recorder
 
     def __iter__(self) -> Iterator[bytes]:
-        try:
+        with self._reading():
             for piece in self.response.iter_bytes():
                 self.recorder.pieces.append(piece)
                 yield piece
-            self.recorder.is_exhausted = True
-        except Exception as error:
-            self.recorder.error = error
-            raise
-        finally:
-            self.recorder.end()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        try:
+        with self._reading():
             async for piece in self.response.aiter_bytes():
                 self.recorder.pieces.append(piece)
                 yield piece
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """Tell the recorder how the stream ended: read to its end, broken, or left."""
+        try:
+            yield
             self.recorder.is_exhausted = True
         except Exception as error:
             self.recorder.error = error

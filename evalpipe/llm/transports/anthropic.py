@@ -1,12 +1,11 @@
 """Plain chat requests in Anthropic's protocol, with its replies read as litellm reads them."""
 
 import os
-from itertools import groupby
 from typing import Any
 
 from evalpipe.core.values import as_text, dumps
 from evalpipe.llm.protocols import MESSAGES
-from evalpipe.llm.transports.direct import Direct, is_plain
+from evalpipe.llm.transports.direct import Direct, is_plain, system_and_turns
 from evalpipe.llm.transports.http import Json, OnHeaders, Route, fetch
 
 _ANTHROPIC = "https://api.anthropic.com"
@@ -57,11 +56,9 @@ class DirectToAnthropic(Direct):
 
 def body_of(request: dict[str, Any]) -> dict[str, Any]:
     """The messages and the schema of a plain request in OpenAI's format."""
-    system = [message for message in request["messages"] if message["role"] == "system"]
-    turns = (message for message in request["messages"] if message["role"] != "system")
-    by_role = groupby(turns, key=lambda message: message["role"])
+    system, turns = system_and_turns(request["messages"])
     body: dict[str, Any] = {
-        "messages": [{"role": role, "content": _blocks(list(said))} for role, said in by_role]
+        "messages": [{"role": role, "content": _blocks(texts)} for role, texts in turns]
     }
     if system:
         body["system"] = _blocks(system)
@@ -91,5 +88,5 @@ def as_completion(body: bytes) -> bytes:
     return dumps({"choices": [choice], "usage": reading.usage})
 
 
-def _blocks(messages: list[dict[str, Any]]) -> list[dict[str, str]]:
-    return [{"type": "text", "text": message["content"]} for message in messages]
+def _blocks(texts: list[str]) -> list[dict[str, str]]:
+    return [{"type": "text", "text": text} for text in texts]

@@ -1,6 +1,7 @@
 """The transport that posts directly, in OpenAI's protocol."""
 
 import os
+from itertools import groupby
 
 from evalpipe.core.values import dumps
 from evalpipe.llm.params import to_translate, translated
@@ -94,3 +95,11 @@ def is_plain(messages: list[Json]) -> bool:
         and message["content"].strip()
         for message in messages
     )
+
+
+def system_and_turns(messages: list[Json]) -> tuple[list[str], list[tuple[str, list[str]]]]:
+    """The system texts of plain messages, and each role's consecutive texts as one turn."""
+    system = [message["content"] for message in messages if message["role"] == "system"]
+    spoken = (message for message in messages if message["role"] != "system")
+    by_role = groupby(spoken, key=lambda message: message["role"])
+    return system, [(role, [message["content"] for message in said]) for role, said in by_role]

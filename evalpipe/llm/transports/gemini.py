@@ -1,11 +1,10 @@
 """Plain chat requests in Gemini's protocol, with its replies read as litellm reads them."""
 
-from itertools import groupby
 from typing import Any
 
 from evalpipe.core.values import dumps
 from evalpipe.llm.protocols import GENERATE_CONTENT
-from evalpipe.llm.transports.direct import Direct, is_plain
+from evalpipe.llm.transports.direct import Direct, is_plain, system_and_turns
 from evalpipe.llm.transports.http import Json, OnHeaders, Route, fetch
 
 _GEMINI = "https://generativelanguage.googleapis.com/v1beta"
@@ -40,11 +39,9 @@ class DirectToGemini(Direct):
 
 def body_of(request: dict[str, Any], params: dict[str, Any]) -> dict[str, Any]:
     """A plain request in OpenAI's format, with params that are already in Gemini's."""
-    system = [message for message in request["messages"] if message["role"] == "system"]
-    turns = (message for message in request["messages"] if message["role"] != "system")
-    by_role = groupby(turns, key=lambda message: _ROLES[message["role"]])
+    system, turns = system_and_turns(request["messages"])
     body: dict[str, Any] = {
-        "contents": [{"role": role, "parts": _parts(list(said))} for role, said in by_role]
+        "contents": [{"role": _ROLES[role], "parts": _parts(texts)} for role, texts in turns]
     }
     if system:
         body["system_instruction"] = {"parts": _parts(system)}
@@ -74,5 +71,5 @@ def as_completion(body: bytes) -> bytes:
     return dumps({"choices": [choice], "usage": reading.usage})
 
 
-def _parts(messages: list[dict[str, Any]]) -> list[dict[str, str]]:
-    return [{"text": message["content"]} for message in messages]
+def _parts(texts: list[str]) -> list[dict[str, str]]:
+    return [{"text": text} for text in texts]
