@@ -48,7 +48,7 @@ def relative(path: str | os.PathLike[str]) -> str:
 
 def loaded_modules() -> list[ModuleType]:
     """The project's modules that are loaded from a source file."""
-    modules = [module for module in list(sys.modules.values()) if type(module) is ModuleType]
+    modules = [module for module in sys.modules.copy().values() if type(module) is ModuleType]
     return [m for m in modules if is_project(m) and str(vars(m).get("__file__")).endswith(".py")]
 
 
@@ -127,7 +127,7 @@ def forget_modules(package: str | None = None) -> None:
     """Drop the modules that runs have imported, and those of `package`, to import them afresh."""
     loaded = [
         name
-        for name, module in list(sys.modules.items())
+        for name, module in sys.modules.copy().items()  # another thread may be importing
         if is_fresh(module) or name.partition(".")[0] == package
     ]
     for name in loaded:
