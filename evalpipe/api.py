@@ -45,8 +45,8 @@ def evaluate(
     """Score a DataFrame, a list of rows or a file, after calling `run_fn` on each row if given.
 
     `evaluators` holds Evaluators, plain functions and names of built-ins, in a list or by name.
-    `settings` are a spec's keys (name, n_trials, judge, models, gates, group_by, ...), those of
-    its `target` (inputs, params, version, ...) and `execution` (n_jobs, max_cost, ...), and the
+    `settings` are a spec's keys (name, n_trials, conversation, judge, gates, ...), those of
+    its `target` (inputs, params, environment, ...) and `execution` (n_jobs, max_cost, ...), and the
     options of `run_spec`. Rows that fail are counted in the result, and raise nothing.
     """
     return _evaluate(data, _some(evaluators), run_fn, settings, Caller())
@@ -164,8 +164,8 @@ def _document(data: Any, evaluators: Any, run_fn: Any, settings: dict[str, Any])
     for name, value in settings.items():
         if isinstance(value, Model):
             value = {"name": value.name, **value.options}
-        if name in TargetSpec.model_fields or name in ExecutionSettings.model_fields:
-            block = "target" if name in TargetSpec.model_fields else "execution"
+        if name in TargetSpec.fields_by_key() or name in ExecutionSettings.model_fields:
+            block = "target" if name in TargetSpec.fields_by_key() else "execution"
             document[block] = document.get(block, {}) | {name: value}
         else:
             document[name] = str(value) if isinstance(value, Path) else value

@@ -70,6 +70,9 @@ def _stage(stage: dict[str, Any], branch: str, below: str) -> None:
     if estimate and stage.get("batch"):
         estimate += " at the batch price" if stage["cost"] else " in a batch"
     line(below, "; ".join(filter(None, [work, estimate])), whole=True)
+    if user := stage.get("user"):
+        told = _estimate(user["tokens"], user["cost"], True) or "no paid call"
+        line(below, f"with a simulated user: {told}", whole=True)
 
 
 def _estimate(tokens: int | None, cost: float | None, at_most: bool) -> str:

@@ -8,34 +8,53 @@ import typer
 
 from evalpipe.cli.output import Json, note, print_json, report
 
-_STARTER = {
-    "configs/rag.yaml": "configs/rag.yaml",
-    "configs/rag_judged.yaml": "configs/rag_judged.yaml",
+_COMMON = {
     "configs/schema.json": "configs/schema.json",
     "datasets/README.md": "datasets/README.md",
+    ".gitignore": "examples/gitignore",
+}
+_RAG = {
+    "configs/rag.yaml": "configs/rag.yaml",
+    "configs/rag_judged.yaml": "configs/rag_judged.yaml",
     "datasets/help_centre.jsonl": "datasets/help_centre.jsonl",
     "datasets/support.jsonl": "datasets/support.jsonl",
     "examples/rag.py": "examples/rag.py",
     "Makefile": "examples/eval.mk",
-    ".gitignore": "examples/gitignore",
+}
+_AGENT = {
+    "configs/shop.yaml": "configs/shop.yaml",
+    "configs/shop_simulated.yaml": "configs/shop_simulated.yaml",
+    "datasets/shop_tasks.jsonl": "datasets/shop_tasks.jsonl",
+    "examples/shop.py": "examples/shop.py",
+    "examples/shop_tools.yaml": "examples/shop_tools.yaml",
+    "Makefile": "examples/eval.mk",
 }
 """A new project's files, each with its source in the repository."""
 
 
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(), json: Json = False
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
+    agent: Annotated[
+        bool, typer.Option("--agent", help="A shop's agent, and not a RAG app.")
+    ] = False,
+    json: Json = False,
 ) -> None:
     """Lay out an example project that runs at once. Nothing is overwritten."""
     package = Path(__file__).parent.parent
     source = package / "starter" if (package / "starter").is_dir() else package.parent
-    kept = [name for name in _STARTER if (folder / name).exists() or (folder / name).is_symlink()]
-    created = [name for name in _STARTER if name not in kept]
+    files = (_AGENT if agent else _RAG) | _COMMON
+    kept = [name for name in files if (folder / name).exists() or (folder / name).is_symlink()]
+    created = [name for name in files if name not in kept]
     for name in created:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source / _STARTER[name], folder / name)
+        shutil.copyfile(source / files[name], folder / name)
+    if agent and "Makefile" in created:
+        makefile = folder / "Makefile"
+        text = makefile.read_text().replace("rag.yaml", "shop.yaml")
+        makefile.write_text(text.replace("top_k=1,3,5", "memory=1,5"))
     for name in kept:
         note(f"{folder / name} is there already, and was left as it is")
-    steps = (f"cd {folder} && " if folder != Path() else "") + "evalpipe run configs/rag.yaml"
+    steps = (f"cd {folder} && " if folder != Path() else "") + f"evalpipe run {next(iter(files))}"
     listed = "".join(f"created {folder / name}\n" for name in created)
     report({"created": created, "kept": kept}, json, f"{listed}\nNext: {steps}")
 

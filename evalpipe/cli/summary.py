@@ -53,6 +53,8 @@ def _run(run: Run) -> None:
     for column, slices in run.summary["slices"].items():
         _slices(run, column, slices)
     line()
+    if told := wording.conversations(run):
+        line((told, "dim"))
     _reuse([run])
 
 
@@ -137,6 +139,8 @@ def _sweep(sweep: Sweep) -> None:
         partial = (
             f"{n} {wording.counts(f)}" for n, f in run.metrics.items() if f["skipped"] + f["errors"]
         )
+        if told := wording.conversations(run):
+            line((f"{sweep.label(run.id)}: {told}", "dim"))
         if told := "; ".join(partial):
             line((preview(f"{sweep.label(run.id)}: {told}", 2 * console().width), "yellow"))
     _reuse(sweep)

@@ -4,11 +4,12 @@ import typing
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from evalpipe.config.spec import Spec
 from evalpipe.core.errors import Key, UsageError, closest, suggest
 from evalpipe.core.secrets import is_secret
+from evalpipe.core.settings import Strict
 
 _BLOCKS = ("models", "gates", "execution", "vars", "group_by")
 _SHORT = {"dataset": "path", "target": "run_fn"}
@@ -116,11 +117,11 @@ def _hint(key: Key, value: Any) -> str:
 def _keys_at(key: Key) -> list[str]:
     kind: Any = Spec
     for step in key:
-        is_model = isinstance(kind, type) and issubclass(kind, BaseModel)
-        kind = kind.model_fields[step].annotation if is_model else typing.get_args(kind)[-1]
+        is_model = isinstance(kind, type) and issubclass(kind, Strict)
+        kind = kind.fields_by_key()[step].annotation if is_model else typing.get_args(kind)[-1]
         if type(None) in typing.get_args(kind):
             kind = typing.get_args(kind)[0]
-    return list(kind.model_fields)
+    return list(kind.fields_by_key())
 
 
 def json_schema() -> dict[str, Any]:

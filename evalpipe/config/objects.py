@@ -9,15 +9,24 @@ from pathlib import Path
 from typing import Any
 
 from evalpipe.cache.project import relative
+from evalpipe.config.literals import rewritten
 from evalpipe.config.names import Names, described
 from evalpipe.config.overrides import is_prompt
-from evalpipe.config.spec import DatasetSpec, EvaluatorSpec, Spec, StageSpec, TargetSpec
+from evalpipe.config.spec import (
+    ConversationSpec,
+    DatasetSpec,
+    EvaluatorSpec,
+    Spec,
+    StageSpec,
+    TargetSpec,
+)
 from evalpipe.config.yaml_files import YamlFile
 from evalpipe.core.dataset import Dataset
 from evalpipe.core.errors import Stop, UsageError, at
 from evalpipe.core.evaluator import Evaluator, evaluator
 from evalpipe.core.fields import checked_params, fields_of, takes_any
 from evalpipe.core.target import Target
+from evalpipe.core.template import Template
 from evalpipe.core.values import digest
 from evalpipe.data import datasets
 from evalpipe.data.readers.reading import Reading
@@ -27,9 +36,13 @@ from evalpipe.engine.command import Command
 from evalpipe.engine.environment import variables
 from evalpipe.engine.pipeline import TARGET, Pipeline, unimported
 from evalpipe.evaluators.registry import make_builtin
+from evalpipe.llm.model import Model
 from evalpipe.llm.session import JUDGE, Session
 from evalpipe.llm.settings import ModelSettings
 from evalpipe.results.store import find_run
+from evalpipe.targets.chat_template import Part, parts_of, with_earlier_turns
+from evalpipe.targets.conversations.target import ConversationTarget
+from evalpipe.targets.conversations.users import MAX_TURNS, USER, Simulator
 from evalpipe.targets.http import http_target
 from evalpipe.targets.prompt import prompt_target
 
@@ -60,7 +73,11 @@ class Builder:
             target = None
             if spec.target and is_called:
                 with at("target", subject="the target"):
-                    target = self._target(spec.target, spec.model)
+                    target = self._target(spec, spec.target)
+                target = self._in_conversation(target, spec.target, spec.conversation)
+            elif spec.conversation and not spec.target:
+                message = "`conversation` needs a `target` to talk to. Recorded ones need neither."
+                raise UsageError(message, ("conversation",))
             elif spec.target:
                 self._notes.append(
                     "scoring the outputs of an earlier run: the target is not called"
@@ -71,6 +88,12 @@ class Builder:
                     evaluators.append(self._evaluator(name, entry))
             with at("dataset"):
                 dataset = self._dataset(spec.dataset)
+        if spec.dataset.trial and (target or spec.n_trials not in (1, dataset.trials)):
+            setting = "a `target`" if target else "another `n_trials`"
+            message = (
+                f"`dataset.trial` loads trials that are recorded, so it can't go with {setting}."
+            )
+            raise UsageError(message, ("dataset", "trial"))
         return Pipeline(
             spec.name,
             dataset,
@@ -173,7 +196,7 @@ class Builder:
             except Exception as error:
                 raise UsageError(f"failed: {described(error)}") from None
 
-    def _target(self, spec: TargetSpec, model: str | None) -> Target:
+    def _target(self, whole: Spec, spec: TargetSpec) -> Target:
         options = self._options("target", spec)
         options |= {"concurrency": spec.concurrency, "rpm": spec.rpm}
         if spec.http:
@@ -182,16 +205,60 @@ class Builder:
             with at("run_fn"):
                 fn = self._function(TARGET, spec.run_fn)
             return Target.of(fn, env=spec.env, **options)
-        if not model:
+        if not whole.model:
             raise UsageError(
                 "has a prompt, but the spec has no `model` to send it to.", ("prompt",)
             )
-        texts = [self._text("target", getattr(spec, key), key) for key in ("prompt", "system")]
-        return prompt_target(texts[0], texts[1], model, **options)
+        parts = self._messages(whole, spec)
+        if whole.conversation or spec.environment:
+            parts = with_earlier_turns(parts)
+        tools = self._text(TARGET, spec.tools, "tools")
+        schema = self._text(TARGET, spec.reply_schema, "schema")
+        if hasattr(schema, "model_json_schema"):
+            schema = schema.model_json_schema()
+        if not isinstance(schema, dict | None):
+            raise UsageError("needs a JSON Schema, or {file: ...}, as its `schema`.", ("schema",))
+        return prompt_target(parts, whole.model, tools, schema, **options)
+
+    def _messages(self, whole: Spec, spec: TargetSpec) -> list[Part]:
+        """An image's path starts from the spec's folder, the current one or the dataset's."""
+        if spec.messages is None:
+            roles = (("system", "system"), ("user", "prompt"))
+            texts = {role: self._text(TARGET, getattr(spec, key), key) for role, key in roles}
+            return parts_of([{role: text} for role, text in texts.items() if text], ())
+        folders = tuple(self.names.folders)
+        if whole.dataset.path:
+            folders += tuple(folder / Path(whole.dataset.path).parent for folder in folders)
+        messages = rewritten(spec.messages, lambda _, value: self._text(TARGET, value, "messages"))
+        return parts_of(messages, folders)
+
+    def _in_conversation(
+        self, agent: Target, spec: TargetSpec, conversation: ConversationSpec | None
+    ) -> Target:
+        """With an environment and no `conversation`, the row's input is the only turn."""
+        if conversation is None and spec.environment is None:
+            return agent
+        conversation = conversation or ConversationSpec(turns="input")
+        environment = simulator = None
+        if spec.environment is not None:
+            with at("target", "environment", subject="the environment"):
+                environment = self._function(TARGET, spec.environment)
+        if conversation.user is not None:
+            with at("conversation", subject="the conversation"):
+                text = self._text(TARGET, conversation.user, "user")
+                model = Model.of(conversation.model or JUDGE)
+            simulator = Simulator(Template(text), model, self.command.options.freshness(USER))
+        return ConversationTarget.around(
+            agent,
+            script=conversation.turns,
+            simulator=simulator,
+            max_turns=conversation.max_turns or (MAX_TURNS if simulator else None),
+            environment=environment,
+        )
 
     def _evaluator(self, name: str, spec: EvaluatorSpec) -> Evaluator:
         given: dict[str, Any] = self._options(name, spec) | {"name": name}
-        given |= {key: getattr(spec, key) for key in ("scope", "direction", "bounds")}
+        given |= {key: getattr(spec, key) for key in ("scope", "each", "direction", "bounds")}
         with at("aggregate"):
             given["aggregate"] = spec.aggregate and [
                 self._statistic(name, each) for each in spec.aggregate
@@ -213,7 +280,9 @@ class Builder:
         if (scope := options.pop("scope", made.scope)) != made.scope:
             if not (made.for_lists and scope == made.for_lists.scope):
                 raise UsageError(f"is a built-in, whose scope is {made.scope}.", ("scope",))
-            made = replace(made.for_lists, builtin=made.builtin, settings=made.settings)
+            made = replace(
+                made.for_lists, builtin=made.builtin, settings=made.settings, reads=made.reads
+            )
         return made.with_options(**options)
 
     def _options(self, stage: str, spec: StageSpec) -> dict[str, Any]:
@@ -239,14 +308,15 @@ class Builder:
         }
 
     def _text(self, stage: str, value: Any, *key: str) -> Any:
-        """The content of `{file: ...}`, where a prompt or a schema is due."""
+        """The content of `{file: ...}`, where a prompt, tools or a schema are due."""
         is_file = isinstance(value, dict) and list(value) == ["file"]
-        if not is_file or not (is_prompt(key[-1:]) or key[-1] == "schema"):
+        is_data = key[-1] == "schema" or key == ("tools",)
+        if not is_file or not (is_data or is_prompt(key[-1:]) or key in (("messages",), ("user",))):
             return value
         with at(*key, subject=f"has a bad {key[-1]}."):
             path, text = self.names.text(str(value["file"]))
         self._files.setdefault(stage, []).append(path)
-        return YamlFile.read(path).value if key[-1] == "schema" else text
+        return YamlFile.read(path).value if is_data else text
 
     def _statistic(self, stage: str, name: Any) -> Any:
         return self._function(stage, name) if isinstance(name, str) and ":" in name else name

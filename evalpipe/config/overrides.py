@@ -93,6 +93,8 @@ def _values(text: str, override: Override) -> list[Any]:
 def is_prompt(key: Key) -> bool:
     """Whether what stands at this key is a text for a model, and so stays as typed."""
     names = [step for step in key if isinstance(step, str)]
+    if names[:2] in (["target", "messages"], ["target", "tools"], ["conversation", "user"]):
+        return "file" not in names[-1:]
     inner = names[3:] if names[:1] == ["evaluators"] else names[2:] if "params" in names else names
     wordy = r"(^|_)(prompt|system|template|criteria|rubric|instructions|pattern)s?(_|$)"
     return "file" not in names[-1:] and any(re.search(wordy, name) for name in inner)

@@ -1,6 +1,6 @@
 """The keys of a spec. In Python, a function may stand wherever module:function does."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
@@ -14,7 +14,7 @@ from evalpipe.llm.settings import ModelSettings
 from evalpipe.results.gates import Gate
 
 DATASET_SOURCES = ("path", "rows", "loader", "name", "run")
-TARGET_KINDS = ("run_fn", "prompt", "http")
+TARGET_KINDS = ("run_fn", "prompt", "messages", "http")
 
 
 def _text_or(key: str | None) -> Any:
@@ -82,6 +82,15 @@ class DatasetSpec(Selection):
         return self
 
 
+class StreamSpec(Strict):
+    """A reply that comes as server-sent events, or as lines of JSON."""
+
+    text: str | None = Field(description="A path in each event. null: the event's data as it is.")
+    done: str | None = Field(
+        default=None, description="The data or name of the event that ends it."
+    )
+
+
 class HttpSpec(Strict):
     """A service. The url, the headers and every text in the body are templates."""
 
@@ -90,6 +99,13 @@ class HttpSpec(Strict):
     headers: dict[str, str] = {}
     body: Any = Field(default=None, description='Sent as JSON. Default: {"input": "{input}"}.')
     output: str | None = Field(default=None, description="A path in the reply. Default: all of it.")
+    stream: StreamSpec | None = None
+
+    @model_validator(mode="after")
+    def _reads_one_way(self) -> Self:
+        if self.stream and self.output:
+            raise ValueError("has both `stream` and `output`. A stream's output is its text")
+        return self
 
 
 class StageSpec(Strict):
@@ -113,7 +129,15 @@ class TargetSpec(StageSpec):
     run_fn: Function | None = Field(default=None, description="module:function, sync or async.")
     prompt: Prompt | None = Field(default=None, description="A template that is sent to `model`.")
     system: Prompt | None = Field(default=None, description="The system message of that prompt.")
+    messages: Annotated[list[Any], Field(min_length=1)] | None = Field(
+        default=None, description='In place of a prompt: messages with roles, and "{history}".'
+    )
+    tools: Any = Field(default=None, description='A list of tools, {file: ...} or "{column}".')
+    reply_schema: Any = Field(default=None, alias="schema", description="The reply's JSON Schema.")
     http: HttpSpec | None = None
+    environment: Function | None = Field(
+        default=None, description="module:function, a context manager for each row and trial."
+    )
     concurrency: int | None = Field(default=None, ge=1, description="Calls at once.")
     rpm: float | None = Field(default=None, gt=0, description="Calls a minute.")
     env: dict[str, Variable] = Field(
@@ -125,11 +149,32 @@ class TargetSpec(StageSpec):
         _exactly_one(self, TARGET_KINDS)
         if self.system is not None and self.prompt is None:
             raise ValueError("has `system`, which goes with `prompt`")
+        for key, value in (("tools", self.tools), ("schema", self.reply_schema)):
+            if value is not None and self.prompt is None and self.messages is None:
+                raise ValueError(f"has `{key}`, which goes with `prompt` or `messages`")
         if self.env and self.run_fn is None:
             raise ValueError("has `env`, which goes with `run_fn`")
         for name in self.env:
             if not name or "=" in name or "\0" in name:
                 raise ValueError(f'has "{name}" in `env`, which is no name for a variable')
+        return self
+
+
+class ConversationSpec(Strict):
+    """The user whom the target talks to: a simulated one, or a script."""
+
+    user: Prompt | None = Field(default=None, description="A template that says who the user is.")
+    turns: str | None = Field(default=None, description="The column of the user's messages.")
+    model: Annotated[Any, WithJsonSchema({"type": ["string", "object", "null"]})] = Field(
+        default=None, description="The model that plays the user. Default: the judge."
+    )
+    max_turns: int | None = Field(default=None, ge=1, description="Default: 20, or the script's.")
+
+    @model_validator(mode="after")
+    def _has_one_user(self) -> Self:
+        _exactly_one(self, ("user", "turns"))
+        if self.model is not None and self.user is None:
+            raise ValueError("has `model`, which goes with `user`")
         return self
 
 
@@ -140,6 +185,9 @@ class EvaluatorSpec(StageSpec):
         default=None, description="A built-in or module:function. Default: the evaluator's name."
     )
     scope: Scope | None = Field(default=None, description="What your own function is given.")
+    each: Literal["turn"] | None = Field(
+        default=None, description="Score every reply of a conversation, and average."
+    )
     direction: Direction | None = None
     bounds: tuple[float, float] | None = Field(
         default=None, description="Lowest and highest score."
@@ -166,6 +214,7 @@ class Spec(Strict):
     judge: str | None = Field(default=None, description="The default model of LLM evaluators.")
     models: dict[str, ModelSettings] = {}
     target: TargetSpec | None = None
+    conversation: ConversationSpec | None = None
     n_trials: int = Field(default=1, ge=1, le=10_000, description="Times that each row is run.")
     evaluators: dict[str, EvaluatorSpec]
     group_by: Texts = Field(default=[], description="Columns to give every metric per slice of.")

@@ -4,7 +4,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from evalpipe.cache.reads import Reads
     from evalpipe.llm.exchange import Exchange
     from evalpipe.llm.session import Session
+    from evalpipe.targets.conversations.dialogue import Dialogue
 
 
 _COUNTING = threading.Lock()
@@ -107,6 +108,31 @@ class Call:
     trace_id: str | None = None
     linked_trace: str | None = None
     spans: list[Any] = field(default_factory=list)
+    dialogue: "Dialogue | None" = None
+    """The conversation that the call is holding, if it is."""
+    clock_began: float = 0.0
+    """When the call began, or its conversation's current step. The timeout counts from here."""
+    waited_before: float = 0.0
+    exchanges_before: int = 0
+    """How many of its requests belong to earlier steps."""
+    first_tokens: list[float | None] = field(default_factory=list)
+    """For each stream, the seconds until its first text. None if that was not measured."""
+    traced_messages: Sequence[Any] = ()
+    """Those of its last request, which the span of a conversation's next one need not repeat."""
+
+    def start_clock(self) -> None:
+        self.waited_before = self.waited
+        self.clock_began = time.monotonic()
+        self.exchanges_before = len(self.exchanges)
+
+    def clock(self) -> float:
+        """The seconds since `start_clock`, without those spent waiting in evalpipe's queues."""
+        return time.monotonic() - self.clock_began - (self.waited - self.waited_before)
+
+    def note_first_token(self) -> None:
+        """A replayed reply comes at once, which says nothing of when its first text did."""
+        is_replayed = any(each.is_replayed for each in self.exchanges[self.exchanges_before :])
+        self.first_tokens.append(None if is_replayed else max(self.clock(), 0.0))
 
     def count_requests(self, opened: int = 0, in_flight: int = 0) -> float:
         """Note a change in the call's requests, and give the time on its flight clock."""

@@ -18,13 +18,20 @@ TARGET_COLUMNS = (
     "target_reasoning",
     "target_finish_reason",
     "target_started",
+    "target_messages",
     "target_latency",
+    "target_first_token",
     "target_tokens",
     "target_cost",
     "trace_id",
     "trace",
 )
 """What a target adds to each row."""
+
+TIMINGS = ("target_latency", "target_first_token")
+
+MISSING_TRIAL = "trial_missing"
+"""The column that marks a sample which only stands in for a trial that was not recorded."""
 
 
 def folded(name: str) -> str:

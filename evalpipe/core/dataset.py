@@ -12,7 +12,8 @@ class Dataset:
 
     `id_column` holds a distinct value for each row; without one, a row's id is its number from 1.
     `source` says where the rows came from, and is stored with the run.
-    The rows of an earlier run come with `row_id` and `trial`, and each is there `trials` times.
+    An earlier run's rows and recorded trials come as samples: with `row_id` and `trial`, and each
+    row there `trials` times.
     """
 
     table: Table
@@ -21,7 +22,4 @@ class Dataset:
     notes: tuple[str, ...] = ()
     trials: int = 1
     seed: int = 0
-
-    @property
-    def is_run(self) -> bool:
-        return "run" in self.source
+    has_samples: bool = False

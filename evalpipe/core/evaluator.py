@@ -1,13 +1,14 @@
 """The one Evaluator type."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, get_args, overload
 
 from pydantic import BaseModel
 
+from evalpipe.core.conversation_inputs import for_conversations
 from evalpipe.core.errors import RowError, UsageError, at, suggest
 from evalpipe.core.fields import (
     Field,
@@ -15,10 +16,11 @@ from evalpipe.core.fields import (
     checked_params,
     fields_of,
     fields_of_model,
+    is_async,
     positional_only,
     takes_any,
 )
-from evalpipe.core.loop import USER
+from evalpipe.core.loop import USER, without_loop
 from evalpipe.core.mapping import Arguments, Binding, Source, bind
 from evalpipe.core.score import (
     Direction,
@@ -32,6 +34,7 @@ from evalpipe.core.score import (
     to_raw_scores,
 )
 from evalpipe.core.template import Template
+from evalpipe.core.turns import Reads, score_turns, score_turns_in_columns
 from evalpipe.core.values import plain, unpacked
 
 Scope = Literal["row", "batch", "frame", "dataset"]
@@ -81,12 +84,19 @@ class Evaluator:
     has_completion_function: bool = False
     templates: tuple[Template, ...] = ()
     """A judge's prompt."""
+    reads: Reads | None = None
+    """What a built-in is given of a conversation. Your function's `output: str` is its reply."""
+    each: Literal["turn"] | None = None
 
     def __post_init__(self) -> None:
         for option, allowed in (("scope", Scope), ("direction", Direction), ("kind", Kind)):
             if (value := getattr(self, option)) not in get_args(allowed):
                 hint = suggest(str(value), get_args(allowed))
                 raise UsageError(f'has the unknown {option} "{value}".{hint}', (option,))
+        if self.each not in (None, "turn"):
+            raise UsageError(f'has `each: {self.each}`, which can only be "turn".', ("each",))
+        if self.each and self.scope in ("frame", "dataset"):
+            raise UsageError("scores all rows at once, so `each` can't take effect.", ("each",))
         if self.bounds and not self.bounds[0] < self.bounds[1]:
             raise UsageError("needs bounds from low to high, such as [1, 5].", ("bounds",))
 
@@ -96,6 +106,13 @@ class Evaluator:
 
     def invoke(self, arguments: dict[str, Any]) -> Any:
         """Call the function with its params and these inputs. Nothing else in evalpipe calls it."""
+        if not self.each:
+            return self._call(arguments)
+        score = score_turns_in_columns if self.scope == "batch" else score_turns
+        scoring = score(self._call, arguments)
+        return scoring if self.is_async else without_loop(scoring)
+
+    def _call(self, arguments: dict[str, Any]) -> Any:
         return call_with(self.fn, self._positional, {**self.params, **arguments})
 
     def read(self, returned: Any, count: int) -> list[RawScores]:
@@ -122,6 +139,10 @@ class Evaluator:
     @cached_property
     def _positional(self) -> tuple[str, ...]:
         return positional_only(self.fn)
+
+    @property
+    def is_async(self) -> bool:
+        return is_async(self.fn)
 
     @property
     def runs_user_code(self) -> bool:
@@ -158,18 +179,24 @@ class Evaluator:
         facts = {name: getattr(self, name) for name in ("name", "kind", "direction", "scope")}
         return facts | {"input_schema": schema}
 
-    def binding(self, columns: Sequence[str]) -> Binding:
-        """Its inputs, tied to rows with these columns."""
+    def binding(self, columns: Sequence[str], parts: Collection[str] = ()) -> Binding:
+        """Its inputs, tied to rows with these columns.
+
+        `parts` are the keys of the output, if that is known to be a conversation.
+        """
         fields = [field for field in self.fields if field.name not in self.params]
+        fields, inputs = for_conversations(
+            fields, self.inputs, columns, parts, self.reads, self.each
+        )
         open_ended = self.takes_frame or (not self.builtin and takes_any(self.fn))
-        return bind(fields, self.inputs, columns, open_ended)
+        return bind(fields, inputs, columns, open_ended)
 
     def suited_to(self, arguments: Arguments) -> "Evaluator":
         """Itself, or its form for lists if these rows hold them."""
-        cells = (cell for column in arguments.raw.values() for cell in column)
+        cells = (cell for column in arguments.typed.values() for cell in column)
         if not self.for_lists or not any(isinstance(unpacked(cell), list) for cell in cells):
             return self
-        kept = ("name", "inputs", "aggregate", "reduce", "builtin", "settings")
+        kept = ("name", "inputs", "aggregate", "reduce", "builtin", "settings", "reads", "each")
         return replace(self.for_lists, **{name: getattr(self, name) for name in kept})
 
     def evaluate(
@@ -266,8 +293,8 @@ def evaluator(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make an Evaluator of a function, sync or async. Use it bare or with options.
 
     The inputs come from the signature, or from a pydantic model given as `input_schema`. Other
-    options: name, scope, kind, direction, bounds, inputs, params, aggregate, reduce, version and
-    depends_on.
+    options: name, scope, kind, direction, bounds, inputs, params, each, aggregate, reduce, version
+    and depends_on.
     """
     if fn is None:
         return lambda fn: evaluator(fn, **options)

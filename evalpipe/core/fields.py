@@ -31,6 +31,15 @@ class Field:
     required: bool = True
     description: str | None = None
     alias: str | None = None
+    view: Callable[[Any], Any] | None = None
+    """What it makes of a cell that holds a conversation, before that is converted."""
+    views_all: bool = False
+    """Whether every cell must hold one."""
+
+    @property
+    def is_text(self) -> bool:
+        """Whether it asks for a text, and takes no list or dict."""
+        return str in self._options and set(self._options) <= {str, type(None)}
 
     def takes_as_is(self, cells: list[Any]) -> bool:
         """Whether no cell needs converting, which is the usual case and quick to see."""
@@ -183,9 +192,10 @@ def call_with(
 
 
 def is_async(fn: Any) -> bool:
-    """Whether calling it gives a coroutine, as far as its definition shows."""
+    """Whether calling it gives a coroutine or an async stream, as far as its definition shows."""
     fn = getattr(fn, "func", fn)
-    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+    kinds = (inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    return any(is_kind(fn) or is_kind(type(fn).__call__) for is_kind in kinds)
 
 
 def checked_params(

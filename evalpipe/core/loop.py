@@ -5,9 +5,10 @@ import concurrent.futures
 import contextvars
 import os
 import threading
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
 from contextlib import suppress
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -81,6 +82,32 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
         return asyncio.get_running_loop()
     except RuntimeError:
         return None
+
+
+def wait(work: Awaitable[T]) -> T:
+    """Run a user's awaitable from this thread, on a loop that lasts, as its clients expect."""
+
+    async def awaited() -> T:
+        return await work
+
+    if running_loop() or threading.current_thread() is not threading.main_thread():
+        return USER.run(awaited())
+    return _main_loop(os.getpid()).run_until_complete(awaited())
+
+
+@cache
+def _main_loop(process: int) -> asyncio.AbstractEventLoop:
+    return asyncio.new_event_loop()
+
+
+def without_loop(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never waits for a loop, so that sync and async callers can share it."""
+    try:
+        work.send(None)
+    except StopIteration as done:
+        return cast(T, done.value)
+    work.close()
+    raise RuntimeError("a function that is not async gave something that needs an event loop")
 
 
 ENGINE = BackgroundLoop("evalpipe-engine")

@@ -10,6 +10,7 @@ from evalpipe.core.fields import Blank, Field
 from evalpipe.core.paths import NoMatch, RowPath, parse_path
 from evalpipe.core.score import RawScore, failure
 from evalpipe.core.table import Batch, Row, pick, rows_of, size_of
+from evalpipe.core.transcripts import may_hold_conversations
 from evalpipe.core.values import plain
 
 Source = str | Callable[[Row], Any]
@@ -96,6 +97,7 @@ class Binding:
         found = Arguments({}, {}, size_of(batch))
         for name, source in self.sources.items():
             cells = found.raw[name] = self._read(name, source, batch, found)
+            cells = self._viewed(name, cells, found)
             as_is = self.fields[name].takes_as_is(cells) and name not in found.misfits
             found.typed[name] = cells if as_is else self._convert(name, cells, found)
         return found
@@ -123,6 +125,19 @@ class Binding:
             except Exception as error:
                 self._fail(name, index, error, found)
         return cells
+
+    def _viewed(self, name: str, cells: list[Any], found: Arguments) -> list[Any]:
+        field = self.fields[name]
+        if not field.view or not (field.views_all or may_hold_conversations(cells)):
+            return cells
+        viewed = list(cells)
+        for index, cell in enumerate(cells):
+            try:
+                if index not in found.misfits.get(name, ()):
+                    viewed[index] = field.view(cell)
+            except RowError as error:
+                self._fail(name, index, error, found)
+        return viewed
 
     def _convert(self, name: str, cells: list[Any], found: Arguments) -> list[Any]:
         field, source = self.fields[name], self.sources[name]

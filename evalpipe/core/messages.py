@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from evalpipe.core.errors import Misfit
+from evalpipe.core.errors import Misfit, closest
 from evalpipe.core.values import as_text, preview, unpacked
 
 _ROLES = {
@@ -84,6 +84,8 @@ def read_messages(value: Any) -> list[Message]:
     Plain text is one message of the assistant's, and so is a bare tool call.
     """
     value = unpacked(value)
+    if isinstance(value, dict) and isinstance(value.get("messages"), list) and "role" not in value:
+        value = value["messages"]
     if not isinstance(value, list):
         return _read(value, "assistant")
     messages = []
@@ -202,6 +204,7 @@ def _check_is_empty(message: dict[str, Any]) -> None:
     """With no content and no known call, whatever else it holds could be either."""
     ignored = ("usage", "annotations", "additional_kwargs", "response_metadata")
     held = [k for k, v in message.items() if v and isinstance(v, list | dict) and k not in ignored]
+    held += [k for k in message if k in ("text", "message", "value") or closest(k, ["content"])]
     if held:
         raise UnknownShape(f'a message has no content, and the unknown key "{held[0]}"')
 

@@ -19,6 +19,7 @@ Direction = Literal["maximize", "minimize"]
 Kind = Literal["code", "llm", "human"]
 
 TARGET_FAILED = "the target failed: "
+USER_FAILED = "the simulated user failed "
 NOT_RUN = "not run: "
 """How stored errors open, for a reader, if their cause lies elsewhere."""
 
@@ -96,7 +97,8 @@ def of_failed_target(target_error: str) -> RawScore:
     """An evaluator's error for a sample with no output. The column `target_error` is only text."""
     if target_error.startswith(NOT_RUN):
         return {"error": target_error, "origin": "stop"}
-    return {"error": TARGET_FAILED + target_error, "origin": "upstream"}
+    opening = "" if target_error.startswith(USER_FAILED) else TARGET_FAILED
+    return {"error": opening + target_error, "origin": "upstream"}
 
 
 def upstream_score(raw_scores: RawScores, metric: str, evaluator: str) -> RawScore:

@@ -1,18 +1,19 @@
 """The system under test."""
 
-import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
+from evalpipe.core import streams
 from evalpipe.core.columns import OTHER_NAMES, candidates, folded
-from evalpipe.core.errors import RowError, UsageError
+from evalpipe.core.errors import UsageError
 from evalpipe.core.fields import (
     Field,
     call_with,
     checked_params,
     fields_of,
+    is_async,
     positional_only,
     takes_any,
 )
@@ -45,21 +46,29 @@ class Target:
     """The `Model` that a prompt is sent to."""
     templates: tuple[Template, ...] = ()
     """Those of a prompt or a service."""
+    checks: Mapping[str, Callable[[Any], object]] = field(default_factory=dict)
+    """For some inputs, a function that raises RowError for a value that can't be sent."""
 
     scope: ClassVar[Literal["row"]] = "row"
 
     def invoke(self, arguments: dict[str, Any]) -> Any:
-        """Call the function with its params and these inputs."""
-        return call_with(self.fn, self._positional, {**self.params, **arguments})
+        """Call the function with its params and these inputs. A stream of text gives that text."""
+        returned = call_with(self.fn, self._positional, {**self.params, **arguments})
+        if self.kind != "run_fn":
+            return returned
+        return streams.awhole(returned) if streams.is_pending(returned) else streams.whole(returned)
 
     def read(self, returned: Any, count: int) -> list[Any]:
-        """What the function returned, as its one row's output. A stream of text is that text."""
-        if inspect.isasyncgen(returned):
-            raise RowError("the function streams its answer. Return it whole.")
-        if not inspect.isgenerator(returned):
-            return [returned]
-        parts: list[Any] = list(returned)
-        return ["".join(parts) if all(isinstance(part, str) for part in parts) else parts]
+        """What the function returned, as its one row's output."""
+        return [returned]
+
+    def for_rows(self, columns: Collection[str]) -> "Target":
+        """Itself, ready for rows with these columns."""
+        return self
+
+    @property
+    def is_async(self) -> bool:
+        return is_async(self.fn)
 
     @cached_property
     def _positional(self) -> tuple[str, ...]:

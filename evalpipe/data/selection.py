@@ -15,6 +15,7 @@ from evalpipe.core.settings import Strict
 from evalpipe.core.table import Batch, Table
 from evalpipe.core.values import as_label, as_text, composed, digest
 from evalpipe.data.readers.reading import Reading
+from evalpipe.data.trials import as_samples, group_trials
 
 Batches = Callable[[Sequence[str]], Iterator[Batch]]
 
@@ -23,11 +24,14 @@ _PLAIN_ID = re.compile(r"[\w.:/#-]{1,64}", re.ASCII)
 
 
 class Selection(Strict):
-    """A choice of rows, applied in this order: rename, id, where, sample, limit."""
+    """A choice of rows, applied in this order: rename, id, where, trial, sample, limit."""
 
     id: str | bool | None = Field(
         default=None,
         description="The column of distinct ids. Default: `id`, if there is one; false: none.",
+    )
+    trial: str | None = Field(
+        default=None, description="The column that tells apart the recorded trials of one id."
     )
     rename: dict[str, str] = Field(
         default={}, description="A column's name in the data: its new name."
@@ -48,7 +52,7 @@ def select(reading: Reading, choice: Selection, source: dict[str, Any], trials: 
     if not len(table):
         raise UsageError("The dataset has no rows.")
     id_column = _id_column(table, choice.id)
-    if id_column:
+    if id_column and not choice.trial:
         _check_ids(table.column(id_column)[::trials], id_column, reading, trials)
     kept: Sequence[int] = range(len(table) // trials)
     for name, wanted in choice.where.items():
@@ -58,13 +62,30 @@ def select(reading: Reading, choice: Selection, source: dict[str, Any], trials: 
         if not kept:
             hint = suggest(as_text(wanted), dict.fromkeys(map(as_text, cells)))
             raise UsageError(f'No row is left where "{name}" is {wanted!r}.{hint}', ("where", name))
+    if choice.trial:
+        if not id_column or "run" in source:
+            message = (
+                "`trial` needs a file or rows, and an `id` that a row's trials have in common."
+            )
+            raise UsageError(message, ("trial",))
+        trial_column = column_named(choice.trial, table, "trial")
+        rows = group_trials(table, kept, id_column, trial_column, reading)
+        table, trials = as_samples(table, rows, id_column)
+        id_column = f"data_{id_column}" if id_column == "row_id" else id_column
+        kept = range(len(rows))
+        if short := sum(len(lines) < trials for lines in rows):
+            reading.notes.append(
+                f"{short:,} of {len(rows):,} rows have fewer than {trials} recorded trials. "
+                "The trials that they lack count as skipped."
+            )
     if choice.sample:
         keys = row_keys(table.batches, table.columns, id_column, trials)
         kept = sorted(shuffled(kept, keys, choice.seed)[: _count(choice.sample, len(kept))])
     kept = kept[: choice.limit]
     if len(kept) * trials < len(table):
         table = table.take([index * trials + trial for index in kept for trial in range(trials)])
-    return Dataset(table, id_column, source, tuple(reading.notes), trials, choice.seed)
+    has_samples = bool(choice.trial) or "run" in source
+    return Dataset(table, id_column, source, tuple(reading.notes), trials, choice.seed, has_samples)
 
 
 def shuffled(indices: Sequence[int], keys: Sequence[str], seed: int) -> list[int]:
@@ -144,9 +165,11 @@ def _check_ids(cells: list[Any], column: str, reading: Reading, trials: int) -> 
         if earlier != index or not text.strip():
             there = reading.locate(earlier * trials)
             fault = f'"{text}" is a duplicate of the one at {there}' if text.strip() else "is empty"
+            has_trials = text.strip() and candidates("trial", reading.table.columns)
+            hint = " If these are recorded trials, add `trial: trial`." if has_trials else ""
             raise UsageError(
                 f"{reading.locate(index * trials)}: the id {fault}. Each row needs its own "
-                f'"{column}"; or set the dataset\'s `id` to another column, or to false.'
+                f'"{column}"; or set the dataset\'s `id` to another column, or to false.{hint}'
             )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128
 
-from evalpipe.core.columns import TARGET_COLUMNS
+from evalpipe.core.columns import MISSING_TRIAL, TARGET_COLUMNS
 from evalpipe.core.fields import fields_of
 from evalpipe.core.mapping import Arguments
 from evalpipe.core.score import RawScores, error_in, failure, listed
@@ -39,7 +39,12 @@ class DatasetLevel:
     def columns(self) -> set[str]:
         """Those of the samples that it needs."""
         read = self.run.stage.binding.columns
-        names = {"trial", "target_error", *(self.run.plan.columns if read is None else read)}
+        names = {
+            "trial",
+            "target_error",
+            MISSING_TRIAL,
+            *(self.run.plan.columns if read is None else read),
+        }
         return names.union(self._frame_columns) if self.evaluator.takes_frame else names
 
     def score(self, chunks: Iterable[Chunk], total: int) -> None:

@@ -15,6 +15,8 @@ from evalpipe.engine.planning.edges import inputs_in_the_data
 from evalpipe.engine.stage_run import StageRun
 from evalpipe.llm.exchange import CHARACTERS_A_TOKEN
 from evalpipe.llm.prices import BATCH
+from evalpipe.llm.settings import ModelSettings
+from evalpipe.targets.conversations.users import USER
 
 _REPLY_TOKENS = 100
 """A guess at an output or a verdict, for a stage that has never run."""
@@ -46,6 +48,9 @@ class Estimator:
             if run := runs.get(name):
                 entry |= self._work(run, is_looked_up=run in dry_run.first_pass)
                 total.add(Usage(entry["tokens"] or 0, 0, entry["cost"]))
+            if run and run.stage.conversation and run.stage.conversation.simulator:
+                entry[USER] = self._user(run, entry["to_compute"])
+                total.add(Usage(entry[USER]["tokens"] or 0, 0, entry[USER]["cost"]))
             stages.append(entry)
         return {
             "name": plan.pipeline.name,
@@ -75,12 +80,21 @@ class Estimator:
             "reusable": reusable,
             "to_compute": count,
             "why": why,
-            "tokens": None if each is None else each.tokens * count,
-            "cost": None if each is None or each.cost is None else each.cost * count,
-            "at_most": stage.work.runs_user_code or bool(stage.upstream_metrics),
+            **_times(each, count),
+            "at_most": stage.work.runs_user_code
+            or bool(stage.upstream_metrics or stage.conversation),
             "batch": stage.is_batched,
             "reads": _reads(run),
         }
+
+    def _user(self, run: StageRun, count: int) -> dict[str, Any]:
+        """What a simulated user would use, going by the last run."""
+        cache = self.command.cache
+        last = cache.history.read(f"{run.label}: {USER}") if cache else LastRun()
+        each = last.typical if count else Usage()
+        if each and each.tokens:
+            each = _priced(each, run.stage.models[-1].settings(run.plan.session))
+        return _times(each, count)
 
     def _counts(
         self, run: StageRun, reuse: Reuse, last: LastRun, is_looked_up: bool
@@ -110,12 +124,27 @@ class Estimator:
         return stats.reused, count, _why_missing(run, reuse, last)
 
 
+def _times(each: Usage | None, count: int) -> dict[str, Any]:
+    return {
+        "tokens": None if each is None else each.tokens * count,
+        "cost": None if each is None or each.cost is None else each.cost * count,
+    }
+
+
+def _priced(usage: Usage, settings: ModelSettings, is_batched: bool = False) -> Usage:
+    tier = BATCH if is_batched else settings.params.get("service_tier")
+    tokens = {"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens}
+    return settings.pricing().usage({**tokens, "service_tier": tier})
+
+
 def _reads(run: StageRun) -> dict[str, str]:
     sources = run.stage.binding.sources.items()
     return {name: getattr(source, "text", "a function") for name, source in sources}
 
 
 def _why_never_cached(run: StageRun) -> str:
+    if getattr(run.stage.work.fn, "has_images", False):
+        return "its images are read every time, and its requests are replayed where they are stored"
     if not run.stage.work.runs_user_code:
         return "its requests make the provider read something that may have changed"
     if run.stage.freshness is Freshness.ANY:
@@ -153,15 +182,13 @@ def _typical(run: StageRun, reuse: Reuse, last: LastRun) -> Usage | None:
         if usage and usage.tokens and models_changed:
             return replace(usage, cost=None)  # the last run's prices may not hold
         return usage
-    if not stage.models:
+    if not stage.work.models:
         return usage or (None if stage.step is Step.RUN else Usage())
-    tokens: dict[str, Any] = {
-        "prompt_tokens": usage.input_tokens if usage else _prompt_tokens(run),
-        "completion_tokens": usage.output_tokens if usage else _REPLY_TOKENS,
-    }
-    settings = stage.models[0].settings(run.plan.session)
-    tokens["service_tier"] = BATCH if stage.is_batched else settings.params.get("service_tier")
-    return settings.pricing().usage(tokens)
+    is_of_turns = stage.conversation or getattr(stage.work, "each", None)
+    if is_of_turns and not usage:
+        return None  # nobody knows yet how many turns there will be
+    usage = usage or Usage(_prompt_tokens(run), _REPLY_TOKENS)
+    return _priced(usage, stage.models[0].settings(run.plan.session), stage.is_batched)
 
 
 def _prompt_tokens(run: StageRun) -> int:

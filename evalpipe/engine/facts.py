@@ -11,17 +11,18 @@ from evalpipe.engine.execution import Execution
 from evalpipe.engine.stage_run import StageRun
 from evalpipe.llm.ledger import UNATTRIBUTED
 from evalpipe.results.summary_types import RequestCounts, RunFacts, StageSummary
+from evalpipe.targets.conversations.users import USER
 
 
 def facts_of(execution: Execution, rows_a_turn: int | None) -> RunFacts:
     """`rows_a_turn` is given if it took turns with the other runs of its sweep."""
     plan, target = execution.plan, execution.target
-    stages = {run.stage.name: _stage_summary(run) for run in execution.stages}
+    stages = {name: each for run in execution.stages for name, each in _summaries(run).items()}
     usage, spent = Usage(), Usage()
     requests: RequestCounts = {"sent": 0, "replayed": 0}
-    for run in execution.stages:
-        usage.add(run.stats.total_usage())
-        requests["replayed"] += run.stats.reused_requests
+    for stats in (stats for run in execution.stages for stats in run.all_stats.values()):
+        usage.add(stats.total_usage())
+        requests["replayed"] += stats.reused_requests
     for name, account in plan.session.ledger.accounts.items():
         spent.add(account.spent)
         requests["sent"] += account.sent
@@ -30,7 +31,7 @@ def facts_of(execution: Execution, rows_a_turn: int | None) -> RunFacts:
             usage.add(account.outside_rows)
     is_afresh = target is not None and target.stats.is_measured_afresh
     commit, is_dirty = execution.command.git_state
-    return {
+    facts: RunFacts = {
         "overrides": plan.pipeline.overrides,
         "stages": stages,
         "requests": requests,
@@ -46,13 +47,16 @@ def facts_of(execution: Execution, rows_a_turn: int | None) -> RunFacts:
         "dirty": is_dirty,
         "note": execution.command.options.note,
     }
+    if target and target.stage.conversation:
+        facts["conversations"] = target.stats.conversations()
+    return facts
 
 
-def _stage_summary(run: StageRun) -> StageSummary:
-    summary = run.stats.summary()
+def _summaries(run: StageRun) -> dict[str, StageSummary]:
+    summaries = {name: stats.summary() for name, stats in run.all_stats.items()}
     if run.cache and run.stage.reuse and (live := run.stage.reuse.fingerprint.live):
-        summary["live"] = live
-    return summary
+        summaries[run.stage.name]["live"] = live
+    return summaries
 
 
 def _notes(execution: Execution) -> list[str]:
@@ -84,4 +88,6 @@ def _remember(run: StageRun, history: History) -> bool:
     is_settled = not (stats.errors or stats.fallbacks or run.plan.session.stopped)
     typical = stats.typical() or last.typical
     history.write(run.label, LastRun(fingerprint.outline(), typical, state if is_settled else None))
+    if (user := run.all_stats.get(USER)) and stage.conversation and user.typical():
+        history.write(f"{run.label}: {USER}", LastRun(fingerprint.outline(), user.typical(), None))
     return stage.work.runs_user_code and last.settled == state and stage.freshness is Freshness.ANY

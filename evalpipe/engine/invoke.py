@@ -16,9 +16,9 @@ from evalpipe.cache.reads import Reads
 from evalpipe.core.call import CALL, Call, Freshness, Usage
 from evalpipe.core.errors import RowError, Stop
 from evalpipe.core.evaluator import Evaluator
-from evalpipe.core.loop import USER, running_loop
+from evalpipe.core.loop import wait
 from evalpipe.core.paths import NoMatch
-from evalpipe.core.score import error_in, failure
+from evalpipe.core.score import USER_FAILED, error_in, failure
 from evalpipe.core.secrets import holds_secret, scrub_json
 from evalpipe.core.target import Target
 from evalpipe.core.values import dumps
@@ -55,6 +55,11 @@ class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
     """How long the call waited for requests that were sent."""
 
     was_stopped: bool = False
+    first_token: float | None = None
+    messages: Any = None
+    """The transcript of a conversation that failed, as far as it got."""
+    user: "Outcome | None" = None
+    """What a conversation's simulated user took."""
 
     @property
     def tokens(self) -> int | None:
@@ -102,8 +107,6 @@ class Result(NamedTuple):
 
 Results = list[Result]
 
-_threads = threading.local()
-
 
 @dataclass
 class Job(ABC, Generic[Work]):
@@ -126,6 +129,7 @@ class Job(ABC, Generic[Work]):
         call = Call(self.session, self.stage, task.trial, task.row, self.reads, self.freshness)
         call.code = self.fingerprint
         call.is_spot_check = task.is_spot_check
+        call.start_clock()
         return call
 
     def refusal(self, task: Task) -> Results | None:
@@ -145,7 +149,7 @@ class Job(ABC, Generic[Work]):
             with recording.root_span(call, task.arguments) as root:
                 returned = self.work.invoke(task.arguments)
                 if inspect.isawaitable(returned):
-                    returned = _wait(returned)
+                    returned = wait(returned)
                 values = self._read(returned, task, root)
         except BaseException as error:
             is_main = threading.current_thread() is threading.main_thread()
@@ -183,6 +187,7 @@ class Job(ABC, Generic[Work]):
             return self._results(values, task, call, seconds)
         except Exception as error:  # every task must be answered, or the run would wait for ever
             call.spans = []
+            call.dialogue = None
             return self.results(RowError(f"its result can't be stored: {error}"), task, call)
 
     def _begin(self) -> tuple[float, int]:
@@ -269,6 +274,15 @@ class TargetJob(Job[Target]):
         if call.spans:
             recorded = sorted(call.spans, key=lambda span: span["start"])
             outcome.trace = {"spans": recorded, "documents": conventions.retrieved(recorded)}
+            if traced := conventions.tool_calls(recorded):
+                calls = [{"name": each.name, "arguments": each.arguments} for each, _ in traced]
+                outcome.trace["tool_calls"] = calls
+        measured = [seconds for seconds in call.first_tokens if seconds is not None]
+        if measured and measured == call.first_tokens:
+            outcome.first_token = round(sum(measured) / len(measured), 6)
+        if call.dialogue and (user := call.dialogue.user):
+            outcome.user, is_users_cacheable = self._outcome(user.call, user.seconds, 1)
+            is_cacheable = is_cacheable and is_users_cacheable
         if seconds is not None:
             outcome.started = round(time.time() - seconds, 6)
             outcome.trace_id = call.linked_trace or call.trace_id
@@ -279,6 +293,12 @@ class TargetJob(Job[Target]):
         outcome.error = raw["error"]
         outcome.traceback = raw.get("traceback")
         outcome.misfit = isinstance(values, NoMatch)
+        if dialogue := call.dialogue:
+            outcome.messages = dialogue.messages or None
+            if dialogue.step and not isinstance(values, Stop):
+                outcome.error = f"{dialogue.step}: {raw['error']}"
+            if outcome.user and (outcome.error or "").startswith(USER_FAILED):
+                outcome.user.error = outcome.error
         return [Result(dumps(outcome), False)]
 
 
@@ -326,6 +346,8 @@ def _starts_over(call: Call) -> bool:
     call.spans = []
     call.usage = None
     call.waited = call.replayed_seconds = 0.0
+    call.first_tokens = []
+    call.start_clock()
     return True
 
 
@@ -337,16 +359,3 @@ def _split(usage: Usage | None, count: int) -> list[Usage | None]:
     cost = usage.cost and usage.cost / count
     known = usage.has_all_tokens
     return [Usage((read + n) // count, (wrote + n) // count, cost, known) for n in range(count)]
-
-
-def _wait(work: Any) -> Any:
-    """Run a coroutine on this thread, on a loop that lasts, as the clients it uses expect."""
-
-    async def awaited() -> Any:
-        return await work
-
-    if running_loop() or threading.current_thread() is not threading.main_thread():
-        return USER.run(awaited())
-    if not hasattr(_threads, "loop"):
-        _threads.loop = asyncio.new_event_loop()
-    return _threads.loop.run_until_complete(awaited())

@@ -21,6 +21,9 @@ def of_stage(run: StageRun) -> list[str]:
             f"{wording.plural(stats.fallbacks, 'row')}, which count in the scores. "
             "Run again to retry them."
         )
+    if cut_short := stats.endings["max_turns"]:
+        talks = wording.plural(cut_short, "conversation")
+        notes.append(f"{talks} reached max_turns, and count in the scores as they stood then.")
     if stats.cut_off:
         rows = wording.plural(stats.cut_off, "row")
         notes.append(f"the reply was cut off in {rows}, and is scored as it is. Raise max_tokens.")
@@ -38,8 +41,9 @@ def of_live_stage(run: StageRun) -> list[str]:
     stage = run.stage
     if not (run.cache and stage.reuse and (live := stage.reuse.fingerprint.live)):
         return []
-    if stage.models:
-        return [live_note(stage.models[0].settings(run.plan.session))]
+    models = (model.settings(run.plan.session) for model in stage.models)
+    if model := next((each for each in models if each.live == live), None):
+        return [live_note(model)]
     return [f"{stage.name} is called afresh each time, because {live}."]
 
 

@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 
 from evalpipe.cache.fingerprint import Fingerprint
 from evalpipe.core.call import Freshness
+from evalpipe.core.columns import TIMINGS
 from evalpipe.core.errors import at
 from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.mapping import Binding
@@ -19,6 +20,7 @@ from evalpipe.engine.samples import Samples
 from evalpipe.llm.model import Model
 from evalpipe.llm.session import Session
 from evalpipe.results.baseline import Baseline
+from evalpipe.targets.conversations.target import ConversationTarget
 
 Work = TypeVar("Work", bound=Target | Evaluator, covariant=True)
 
@@ -77,6 +79,15 @@ class Stage(Generic[Work]):
         """Whether it needs every sample at once."""
         return self.work.scope in ("frame", "dataset")
 
+    @property
+    def is_timing(self) -> bool:
+        """Whether it scores how long the target took."""
+        return any(map(self.binding.reads, TIMINGS))
+
+    @property
+    def conversation(self) -> ConversationTarget | None:
+        return self.work if isinstance(self.work, ConversationTarget) else None
+
     def located(self) -> AbstractContextManager[None]:
         """Places a UsageError at this stage in the spec."""
         return located(self.name)
@@ -132,7 +143,7 @@ class Plan:
     @property
     def timings(self) -> list[str]:
         """The evaluators that score how long the target took."""
-        return [stage.name for stage in self.evaluators if stage.binding.reads("target_latency")]
+        return [stage.name for stage in self.evaluators if stage.is_timing]
 
     @property
     def has_target(self) -> bool:

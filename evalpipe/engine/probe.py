@@ -1,6 +1,7 @@
 """Checks on the first outputs what could not be checked before there were any."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from evalpipe.core.errors import Misfit, UsageError
 from evalpipe.core.evaluator import Evaluator
@@ -97,7 +98,10 @@ class Probe:
     def _judge(self, is_enough: bool) -> None:
         if is_enough and self._target and self._missed:
             with self._target.located():
-                raise UsageError(f"finds no output: {self._miss}", ("http", "output"))
+                raise UsageError(
+                    f"finds no output: {self._miss}",
+                    ("http", "stream" if "stream" in self._miss else "output"),
+                )
         if is_enough and self._seen:
             for (stage, name), reason in self._unproven.items():
                 with self._stages[stage].located():
@@ -105,7 +109,7 @@ class Probe:
 
 
 def _has_reply_path(target: Target) -> bool:
-    return isinstance(target.fn, ServiceCall) and bool(target.fn.output)
+    return isinstance(target.fn, ServiceCall) and bool(target.fn.output or target.fn.stream)
 
 
 def _is_free(stage: Stage[Evaluator], name: str) -> bool:
@@ -135,7 +139,13 @@ def _misfits(stage: Stage[Evaluator], name: str, outputs: Batch) -> dict[int, st
 def _is_certain(target: Stage[Target], stage: Stage[Evaluator], name: str) -> bool:
     """Whether the input fits whatever the target gives."""
     source, field = stage.binding.sources[name], stage.binding.fields[name]
-    if not isinstance(source, RowPath) or source.steps or source.rest:
+    if not isinstance(source, RowPath) or source.rest:
+        return False
+    if target.conversation and source.column == "output":
+        is_viewed = field.view and source.steps in ((), ("messages",))
+        is_reply = source.steps == ("reply",) and field.takes_as_is([""])
+        return bool(is_viewed or is_reply or (field.annotation is Any and len(source.steps) < 2))
+    if source.steps:
         return False
     if source.column != "output":
         return True

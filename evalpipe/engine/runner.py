@@ -20,6 +20,7 @@ from evalpipe.results.compare import compare_runs
 from evalpipe.results.record import Record
 from evalpipe.results.run import Run
 from evalpipe.results.sweep import Sweep
+from evalpipe.targets.conversations.dialogue import give_up_all
 from evalpipe.traces import recording
 
 
@@ -32,6 +33,7 @@ def execute(plans: list[Plan], command: Command) -> Sweep:
         executors = Executors(command.caller, plans)
         stack.callback(recording.flush)
         stack.callback(executors.close)
+        stack.callback(give_up_all, command.shared)
         _make_folders(plans, command)
         progress = stack.enter_context(Progress(command.options.progress))
         runs = _Runner(command, executors, progress, sweep_id).run(plans)

@@ -20,15 +20,15 @@ class Samples:
     table: Table
     id_column: str | None
     trials: int
-    is_run: bool
-    """Whether the table is an earlier run's, with a sample for each trial already."""
+    has_samples: bool
+    """Whether the table has a sample for each trial already, as an earlier run's does."""
     numbers: Sequence[int]
     """Each row's place in the dataset, which is its id if it has no other."""
 
     @classmethod
     def of(cls, dataset: Dataset, trials: int, has_target: bool) -> "Samples":
         table, id_column = dataset.table, dataset.id_column
-        if dataset.is_run:
+        if dataset.has_samples:
             return cls(table, id_column, dataset.trials, True, range(len(table) // dataset.trials))
         taken = {"row_id", "trial", *(TARGET_COLUMNS if has_target else ())}
         names = {name: f"data_{name}" for name in table.columns if name in taken}
@@ -51,15 +51,17 @@ class Samples:
     def keys(self, by_id: bool) -> list[str]:
         """What the rows pair by."""
         columns = [name for name in self.table.columns if by_id or name != self.id_column]
-        repeats = self.trials if self.is_run else 1
+        repeats = self.trials if self.has_samples else 1
         return row_keys(self.table.batches, columns, self.id_column if by_id else None, repeats)
 
     def inputs(self) -> list[str | None] | None:
-        return input_keys(self.table.batches, self.table.columns, self.trials if self.is_run else 1)
+        return input_keys(
+            self.table.batches, self.table.columns, self.trials if self.has_samples else 1
+        )
 
     def in_random_order(self, seed: int) -> "Samples":
         order = shuffled(range(len(self.numbers)), self.keys(by_id=True), seed)
-        repeats = self.trials if self.is_run else 1
+        repeats = self.trials if self.has_samples else 1
         table = self.table.take([row * repeats + n for row in order for n in range(repeats)])
         return replace(self, table=table, numbers=order)
 
@@ -72,13 +74,13 @@ class Samples:
             wanted = [
                 name for name in wanted if name in (*columns, self.id_column, "row_id", "trial")
             ]
-        repeats, done = 1 if self.is_run else self.trials, 0
+        repeats, done = 1 if self.has_samples else self.trials, 0
         for batch in self.table.batches(wanted or self.table.columns[:1]):
             size, start = size_of(batch), 0
             while start < size:
                 count = min(size - start, max(1, most() // repeats))
                 part = {name: cells[start : start + count] for name, cells in batch.items()}
-                yield part if self.is_run else self._numbered(part, done, count)
+                yield part if self.has_samples else self._numbered(part, done, count)
                 start, done = start + count, done + count
 
     def _numbered(self, rows: Batch, first: int, count: int) -> Batch:

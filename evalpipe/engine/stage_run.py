@@ -7,7 +7,7 @@ from typing import Any
 from evalpipe.cache.keys import Keys
 from evalpipe.cache.reads import Reads
 from evalpipe.cache.results import StageCache
-from evalpipe.core.columns import TARGET_COLUMNS
+from evalpipe.core.columns import MISSING_TRIAL, TARGET_COLUMNS
 from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.mapping import Arguments
 from evalpipe.core.score import (
@@ -28,9 +28,11 @@ from evalpipe.engine.planning.edges import PARTS, parts_read
 from evalpipe.engine.spot_check import SpotCheck
 from evalpipe.engine.stats import StageStats
 from evalpipe.results.record import Scored
+from evalpipe.targets.conversations.users import USER
 
 RAW_SCORES = "raw_scores"
 
+_NOT_RECORDED: RawScore = {"explanation": "this trial was not recorded"}
 _BATCH = 64
 """Samples in one call of a batch function that is not cheap."""
 
@@ -58,6 +60,11 @@ class StageRun(ABC):
             )
             for model in stage.models:
                 command.cache.replies.keep_alive(model.client(plan.session).endpoint.group)
+
+    @property
+    def all_stats(self) -> dict[str, StageStats]:
+        """Its counts under its name, and those of any stage that runs inside it."""
+        return {self.stage.name: self.stats}
 
     def prepare(self, chunk: Chunk) -> None:  # noqa: B027
         """Make room in a new chunk for this stage's results."""
@@ -132,6 +139,24 @@ class TargetRun(StageRun):
     def __init__(self, stage: Stage[Target], plan: Plan, command: Command) -> None:
         super().__init__(stage, plan, command)
         self.job = TargetJob.of(stage, plan.session, self.reads)
+        self.user_stats: StageStats | None = None
+        if stage.conversation and stage.conversation.simulator:
+            self.user_stats = StageStats(len(plan.samples), plan.session.ledger.accounts[USER])
+
+    @property
+    def all_stats(self) -> dict[str, StageStats]:
+        return super().all_stats | ({USER: self.user_stats} if self.user_stats else {})
+
+    def count(self, outcome: Outcome, is_cached: bool, is_error: bool) -> None:
+        user = outcome.user
+        is_users_error = bool(user and user.error)
+        super().count(outcome, is_cached, is_error and not is_users_error)
+        if self.stage.conversation and not is_error:
+            self.stats.endings[outcome.value["ended"]] += 1
+            self.stats.turns += outcome.value["turns"]
+        if user and self.user_stats:
+            self.user_stats.count(user, is_cached or user.all_replayed, is_users_error)
+            self.user_stats.reused_requests += user.requests if is_cached else 0
 
     def prepare(self, chunk: Chunk) -> None:
         chunk.batch["output"] = [None] * chunk.size
@@ -143,7 +168,8 @@ class TargetRun(StageRun):
         cells = (
             *(outcome.value, outcome.error, outcome.traceback),
             *(outcome.reasoning, outcome.finish_reason),
-            *(outcome.started, outcome.seconds, outcome.tokens, outcome.cost),
+            *(outcome.started, outcome.messages, outcome.seconds, outcome.first_token),
+            *(outcome.tokens, outcome.cost),
             *(outcome.trace_id, outcome.trace),
         )
         for name, cell in zip(TARGET_COLUMNS, cells, strict=True):
@@ -172,6 +198,8 @@ class EvaluatorRun(StageRun):
         found: dict[int, RawScore] = {}
         if self.plan.has_target and (errors := chunk.batch.get("target_error")):
             found = {index: of_failed_target(errors[index]) for index in indices if errors[index]}
+        if gaps := chunk.batch.get(MISSING_TRIAL):
+            found |= {index: _NOT_RECORDED for index in indices if gaps[index] is True}
         for metric in self.stage.upstream_metrics:
             parts = parts_read(self.stage.binding, metric)
             for index in indices:

@@ -1,11 +1,12 @@
 """The counts, time and cost of one stage in one run."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from evalpipe.core.call import Usage
 from evalpipe.engine.invoke import Outcome
 from evalpipe.llm.ledger import Account
-from evalpipe.results.summary_types import StageSummary
+from evalpipe.results.summary_types import Conversations, StageSummary
 
 
 @dataclass
@@ -31,6 +32,9 @@ class StageStats:
     provider_seconds: float = 0.0
     is_measured_afresh: bool = True
     usage: Usage = field(default_factory=Usage)
+    endings: Counter[str] = field(default_factory=Counter)
+    """How its conversations ended."""
+    turns: int = 0
 
     def count(self, outcome: Outcome, is_reused: bool, is_error: bool) -> None:
         self.done += 1
@@ -54,6 +58,12 @@ class StageStats:
         self.seconds += outcome.seconds or 0.0
         if outcome.usage:
             self.usage.add(outcome.usage)
+
+    def conversations(self) -> Conversations:
+        ended = {way: self.endings[way] for way in ("user", "script", "max_turns")}
+        whole = sum(ended.values())
+        ended["error"] = self.done - whole
+        return {"ended": ended, "turns": self.turns / whole if whole else None}
 
     def typical(self) -> Usage | None:
         """What one result used on average."""

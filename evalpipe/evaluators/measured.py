@@ -40,10 +40,10 @@ def recorded(*, value: float | None = None, kind: Kind = "code") -> Evaluator:
     return code_metric(_recorded, {}, bounds=None, kind=kind)
 
 
-def _of_target(name: str) -> Evaluator:
+def _of_target(name: str, why: str = "") -> Evaluator:
     def measure(**values: float | None) -> float | Score:
         found = values[name]
-        return Score(explanation=f"the target's {name} is unknown") if found is None else found
+        return Score(explanation=f"the target's {name} is unknown{why}") if found is None else found
 
     field = Field(name, float | None, alias=f"target_{name}")
     options: dict[str, Any] = {"bounds": (0.0, math.inf), "scores": (), "cheap": True}
@@ -54,6 +54,16 @@ def _of_target(name: str) -> Evaluator:
 def latency() -> Evaluator:
     """Seconds that the target took, without time in evalpipe's own queues and pauses."""
     return _of_target("latency")
+
+
+@family.factory
+def first_token() -> Evaluator:
+    """Seconds until the first text of a streamed reply; in a conversation, the mean over turns.
+
+    A row is skipped if the target does not stream, or if its model's reply was replayed.
+    """
+    why = ": it did not stream, or a reply was replayed. A gate on it has the requests sent afresh"
+    return _of_target("first_token", why)
 
 
 @family.factory

@@ -14,14 +14,14 @@ from evalpipe.core.fields import Field, checked_params, fields_of
 F = TypeVar("F", bound=Callable[..., Any])
 
 FAMILIES = (
-    "matching", "overlap", "structure", "retrieval", "classification", "measured", "judges",
-    "embeddings",
+    "matching", "overlap", "structure", "retrieval", "classification", "agents", "measured",
+    "judges", "embeddings",
 )  # fmt: skip
 _MODULES = (
-    "text.matching", "text.choices", "text.overlap", "structure", "tools", "retrieval",
+    "text.matching", "text.choices", "text.overlap", "structure", "agents", "retrieval",
     "classification", "measured", "judges.catalog", "embeddings",
 )  # fmt: skip
-OPTIONS = ("name", "inputs", "aggregate", "reduce", "direction", "version", "depends_on")
+OPTIONS = ("name", "inputs", "each", "aggregate", "reduce", "direction", "version", "depends_on")
 """What every evaluator takes beside its own params."""
 
 
@@ -124,13 +124,14 @@ def make_builtin(name: str, params: dict[str, Any]) -> Evaluator:
     inputs = made.fields if made.scope == "row" else ()  # an input may be the same for every row
     fixed = checked_params((*entry.params, *inputs), {k: given[k] for k in given if k not in own})
     params = {**made.params, **fixed}
-    return replace(made, name=name, builtin=name, settings=given, params=params)
+    reads = made.reads or ("transcript" if made.templates else "reply")
+    return replace(made, name=name, builtin=name, settings=given, params=params, reads=reads)
 
 
 def builtin(name: str, /, **params: Any) -> Evaluator:
     """A built-in evaluator, as `evalpipe evaluators` lists them.
 
-    Beside its own params it takes name, inputs, aggregate, reduce, direction, version and
+    Beside its own params it takes name, inputs, each, aggregate, reduce, direction, version and
     depends_on.
     """
     options = {key: params.pop(key) for key in OPTIONS if key in params}

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from evalpipe.core.call import Call
 from evalpipe.core.errors import RowError, Stop
-from evalpipe.llm.failures import Action, Rejected, Ruling, classify
+from evalpipe.llm.failures import Action, Rejected, Ruling, Unsent, classify
 from evalpipe.llm.health import Health
 from evalpipe.llm.limiter import Flight, Limiter
 from evalpipe.llm.stopping import StopSwitch
@@ -52,11 +52,13 @@ class Channel:
         may_retry: bool = True,
         has_own_clock: bool = False,
         is_tentative: bool = False,
+        is_once_only: bool = False,
     ) -> T:
         """What `send` gives, tried again while its failure may pass. Needs a place in `limiter`.
 
         With `has_own_clock`, `send` raises TimeoutError by itself, and is never cut short.
-        A request `is_tentative` if it asks for something that it can do without.
+        A request `is_tentative` if it asks for something that it can do without. One that
+        `is_once_only` is sent again only if it can't have arrived, or was turned away with a 429.
         """
         if (cause := self.health.cause_of_death) and self.switch.latches:
             raise self.switch.stop(f"{self.name} keeps failing: {cause}")
@@ -80,6 +82,8 @@ class Channel:
                 self.health.answered()
                 return reply
             self.health.failed(this_request)
+            if is_once_only and not isinstance(failure, Unsent) and failure.status != 429:
+                may_retry = False
             if timeouts > 1 or not may_retry or not self._tries_again(failure.status, attempt):
                 if self.switch.latches:
                     self.health.lost(failure, is_slow=bool(timeouts) or failure.status == 429)

@@ -30,6 +30,7 @@ Message = dict[str, Any]
 _MOST_TEXTS = 96
 """To embed in one request. Cohere takes no more, and Gemini takes 100."""
 
+_SENT_BACK = ("reasoning_content", "thinking_blocks", "reasoning_items")
 _THOUGHT = re.compile(r"\s*<(think|thinking)>(.*?)(?:</\1>\s*|\Z)", re.DOTALL)
 _THOUGHT_OPENED_EARLIER = re.compile(
     r"""(?!\s*(?:\{|```))((?:(?!<think).)*?)(?<![`"'])</think(?:ing)?>\s*""", re.DOTALL
@@ -46,6 +47,8 @@ class Reply:
     finish_reason: str | None = None
     tool_calls: list[dict[str, Any]] | None = None
     logprobs: list[dict[str, Any]] | None = None
+    given: dict[str, Any] | None = None
+    """The provider's own message."""
 
     @classmethod
     def of(cls, choice: dict[str, Any]) -> "Reply":
@@ -67,7 +70,15 @@ class Reply:
         ]
         logprobs = (choice.get("logprobs") or {}).get("content")
         finish_reason = "refusal" if message.get("refusal") else choice.get("finish_reason")
-        return cls(text, reasoning, finish_reason, calls or None, logprobs)
+        return cls(text, reasoning, finish_reason, calls or None, logprobs, message)
+
+    def message(self) -> Message:
+        """In OpenAI's format, fit to send back: some providers want their reasoning with a call."""
+        if not self.tool_calls or not self.given:
+            return {"role": "assistant", "content": self.text}
+        calls = [_sendable(call, number) for number, call in enumerate(self.given["tool_calls"], 1)]
+        kept = {key: self.given[key] for key in _SENT_BACK if self.given.get(key)}
+        return {"role": "assistant", "content": self.text or None, "tool_calls": calls} | kept
 
     def whole(self) -> "Reply":
         """Itself, unless it ended before it said anything."""
@@ -79,9 +90,32 @@ class Reply:
         return self
 
 
+def _sendable(call: dict[str, Any], number: int) -> dict[str, Any]:
+    arguments = call["function"]["arguments"]
+    function = {
+        "name": call["function"]["name"],
+        "arguments": as_text(arguments) if arguments else "{}",
+    }
+    given = {key: value for key, value in call.items() if value and key != "index"}
+    return {"id": f"call_{number}", "type": "function"} | given | {"function": function}
+
+
+def _is_closed(schema: Any) -> bool:
+    """Whether each of its objects has exactly the keys that it lists, as a strict schema must."""
+    if not isinstance(schema, dict):
+        return all(map(_is_closed, schema)) if isinstance(schema, list) else True
+    if schema.get("type") == "object":
+        has_all = set(schema.get("required", ())) == set(schema.get("properties", ()))
+        if not has_all or schema.get("additionalProperties") is not False:
+            return False
+    return all(map(_is_closed, schema.values()))
+
+
 def with_schema(messages: list[Message], schema: dict[str, Any]) -> list[Message]:
     """The messages with the schema in words, for a model that takes no `response_format`."""
     demand = f"Reply with one JSON object that fits this JSON Schema:\n{as_text(schema)}"
+    if messages[-1]["role"] != "user" or not isinstance(messages[-1]["content"], str):
+        return [*messages, {"role": "user", "content": demand}]
     return [*messages[:-1], messages[-1] | {"content": f"{messages[-1]['content']}\n\n{demand}"}]
 
 
@@ -112,11 +146,12 @@ class Client:
         schema: dict[str, Any] | None = None,
         logprobs: bool = False,
         blocks_loop: bool = False,
+        tools: list[dict[str, Any]] | None = None,
     ) -> Reply:
         """One reply. A schema and logprobs are asked for where the server takes them."""
         has_parts = any(not isinstance(message.get("content"), str) for message in messages)
         request = Request(
-            self._identity + dumps([messages, schema, logprobs]),
+            self._identity + dumps([messages, schema, logprobs, *(tools or ())]),
             messages,
             reads_remotely=self._reads_remotely
             or (has_parts and reads_remotely("", {"messages": messages})),
@@ -124,9 +159,8 @@ class Client:
             is_batched=self.settings.batch,
             context_size=self.settings.params.get("num_ctx"),
         )
-        reply = await self._exchange(
-            call, request, CHAT, lambda exchange: self._chat(exchange, messages, schema, logprobs)
-        )
+        send = partial(self._chat, messages, tools, schema, logprobs)
+        reply = await self._exchange(call, request, CHAT, send)
         return Reply.of(reply["choices"][0])
 
     async def embed(
@@ -180,7 +214,7 @@ class Client:
         return reading.events[0]
 
     async def _chat(
-        self, exchange: Exchange, messages: list[Message], schema: Any, logprobs: bool
+        self, messages: list[Message], tools: Any, schema: Any, logprobs: bool, exchange: Exchange
     ) -> Reading:
         params = self.settings.params
         if isinstance(params.get("seed"), int):  # or every trial would be the same sample
@@ -190,10 +224,12 @@ class Client:
         dropped: list[str] = []
         while True:
             request: dict[str, Any] = {"messages": messages}
+            if tools:
+                request["tools"] = tools
             if "logprobs" in extras:
                 request |= {"logprobs": True, "top_logprobs": 20}
             if "schema" in extras:
-                shape = {"name": "verdict", "schema": schema, "strict": True}
+                shape = {"name": "response", "schema": schema, "strict": _is_closed(schema)}
                 request["response_format"] = {"type": "json_schema", "json_schema": shape}
             elif schema:
                 request["messages"] = with_schema(messages, schema)

@@ -93,6 +93,10 @@ class Exchange:
             self.fail(error)
 
     @property
+    def is_replayed(self) -> bool:
+        return self.status is Status.REPLAYED
+
+    @property
     def estimated_tokens(self) -> float:
         """Its tokens in and out, roughly, for a limit on tokens."""
         return len(self.request.content) / CHARACTERS_A_TOKEN + self.endpoint.output_tokens
@@ -268,8 +272,9 @@ class Exchange:
         attributes: dict[str, Any] = {}
         if not self.request.is_embedding:
             said = [{"role": "assistant", "content": reading.said}] if reading else []
-            for side, messages in (("input", self.request.messages), ("output", said)):
-                for number, message in enumerate(messages):
+            sides = (("input", self.request.messages, self._already_traced()), ("output", said, 0))
+            for side, messages, first in sides:
+                for number, message in enumerate(messages[first:], first):
                     name = f"llm.{side}_messages.{number}.message"
                     attributes[f"{name}.role"] = message.get("role")
                     attributes[f"{name}.content"] = text_of(message.get("content"))
@@ -277,6 +282,16 @@ class Exchange:
             attributes["llm.token_count.prompt"] = usage.input_tokens
             attributes["llm.token_count.completion"] = usage.output_tokens
         return attributes
+
+    def _already_traced(self) -> int:
+        """How many of its messages the last span has. Repeated, they would grow as a square."""
+        call, messages = self.call, self.request.messages
+        if not call.dialogue or recording.has_collector():
+            return 0
+        earlier = call.traced_messages
+        call.traced_messages = messages
+        is_continued = len(earlier) < len(messages) and messages[: len(earlier)] == earlier
+        return len(earlier) if is_continued else 0
 
     def _why_unpriced(self, usage: Usage) -> str:
         settings = self.endpoint.settings
@@ -312,7 +327,7 @@ def end_call(call: Call, is_error: bool) -> None:
     """Close the streams that a call left open. After an error, give up its last sampled reply.
 
     That reply may be the error's cause. One that an earlier run paid for is kept for other code,
-    so that mending a slip in the function costs nothing.
+    so that mending a slip in the function costs nothing. So are a conversation's earlier turns.
     """
     for exchange in call.exchanges:
         if exchange.close_stream:
@@ -320,7 +335,7 @@ def end_call(call: Call, is_error: bool) -> None:
     replies = call.session.replies
     if not is_error or replies is None or call.is_stopped or call.is_spot_check:
         return
-    for exchange in reversed(call.exchanges):
+    for exchange in reversed(call.exchanges[call.exchanges_before :]):
         if exchange.status is Status.FAILED:  # that is the likelier cause
             return
         if exchange.request.is_embedding:

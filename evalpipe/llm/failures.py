@@ -68,6 +68,10 @@ class Rejected(RowError):
         return self.status == 413 or bool(_OF_THIS_ROW.search(self.said))
 
 
+class Unsent(Rejected):
+    """A request for which no connection could be made, so that it can't have arrived."""
+
+
 class Action(Enum):
     """What to do about a failure."""
 

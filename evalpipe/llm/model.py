@@ -14,6 +14,7 @@ from evalpipe.core.values import digest
 from evalpipe.llm.client import Client, Message, Reply
 from evalpipe.llm.session import Session
 from evalpipe.llm.settings import ModelSettings
+from evalpipe.llm.tools import read_tools
 
 
 class Model:
@@ -34,6 +35,15 @@ class Model:
         self.options = options
         self._key = (name, digest(options)) if options else name
 
+    @classmethod
+    def of(cls, given: Any) -> "Model":
+        """From a name, the settings of a `models` entry, or a Model."""
+        if isinstance(given, dict) and isinstance(given.get("name"), str):
+            return cls(**given)
+        if not isinstance(given, str | Model):
+            raise UsageError("needs a name for its model.", ("model",))
+        return given if isinstance(given, Model) else cls(given)
+
     def __repr__(self) -> str:
         return f"Model({self.name!r})"
 
@@ -44,6 +54,18 @@ class Model:
     async def acomplete(self, prompt: str | list[Message], system: str | None = None) -> str:
         """`complete` for async code."""
         return await ENGINE.arun(self._complete(_call(), prompt, system))
+
+    def chat(
+        self, messages: str | list[Message], tools: Any = None, schema: dict[str, Any] | None = None
+    ) -> Message:
+        """The whole reply as a message in OpenAI's format, with any `tool_calls`."""
+        return ENGINE.run(self._chat(_call(), messages, tools, schema, bool(running_loop())))
+
+    async def achat(
+        self, messages: str | list[Message], tools: Any = None, schema: dict[str, Any] | None = None
+    ) -> Message:
+        """`chat` for async code."""
+        return await ENGINE.arun(self._chat(_call(), messages, tools, schema))
 
     def embed(self, texts: list[str]) -> list[list[float]]:
         """A vector for each text, from an embedding model."""
@@ -87,6 +109,17 @@ class Model:
         reply = await self._reply(call, [*opening, *messages], blocks_loop=blocks_loop)
         call.reasoning = reply.reasoning or call.reasoning
         return reply.whole().text
+
+    async def _chat(
+        self, call: Call, prompt: Any, tools: Any, schema: Any, blocks_loop: bool = False
+    ) -> Message:
+        messages = (
+            [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+        )
+        wishes = {"tools": read_tools(tools), "schema": schema, "blocks_loop": blocks_loop}
+        reply = await self._reply(call, messages, **wishes)
+        call.reasoning = reply.reasoning or call.reasoning
+        return reply.whole().message()
 
     async def _reply(self, call: Call, messages: list[Message], **wishes: Any) -> Reply:
         with inside(None):  # the client's own files and requests are not the app's

@@ -27,12 +27,13 @@ JUDGE = "judge"
 """The name under which the default judge is known."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Shared:
     """The part of a session that the runs of a sweep have in common."""
 
     limiters: dict[str, Limiter] = field(default_factory=dict)
     budget: Budget = field(default_factory=Budget)
+    has_ended: bool = False
 
 
 @dataclass

@@ -114,6 +114,17 @@ def money(run: Run) -> str:
     return f"spent {spent}" if spent == cost else f"spent now {spent}, cost of these results {cost}"
 
 
+def conversations(run: Run) -> str:
+    """Such as "30 conversations of 2.4 turns on average: 28 ended by the user, 2 at max_turns"."""
+    if not (found := run.summary.get("conversations")):
+        return ""
+    ways = {"user": "ended by the user", "script": "ran to the script's end"}
+    ways |= {"max_turns": "reached max_turns", "error": "failed"}
+    ended = ", ".join(f"{count:,} {ways[way]}" for way, count in found["ended"].items() if count)
+    length = f" of {found['turns']:.1f} turns on average" if found["turns"] else ""
+    return f"{plural(sum(found['ended'].values()), 'conversation')}{length}: {ended}"
+
+
 def early_stop(run: Run) -> str:
     summary = run.summary
     if not summary.get("stopped_early"):

@@ -15,10 +15,10 @@ import yaml
 
 from evalpipe import __version__
 from evalpipe.core import arrow
-from evalpipe.core.columns import TARGET_COLUMNS
+from evalpipe.core.columns import MISSING_TRIAL, TARGET_COLUMNS
 from evalpipe.core.errors import UsageError
 from evalpipe.core.files import published
-from evalpipe.core.score import listed, of_failed_target
+from evalpipe.core.score import USER_FAILED, listed, of_failed_target
 from evalpipe.core.secrets import scrubbed
 from evalpipe.core.values import dumps
 from evalpipe.data.parquet import Stored, without_secrets, write_arrow, write_table
@@ -131,7 +131,7 @@ def _summary(
             f"{failed.sum()} of {len(failed)} {unit} have errors, "
             f"and execution.max_error_rate is {record.max_error_rate:g}"
         )
-    made = ("row_id", "trial", *(TARGET_COLUMNS if record.has_target else ()))
+    made = ("row_id", "trial", MISSING_TRIAL, *(TARGET_COLUMNS if record.has_target else ()))
     return {
         "name": record.name,
         "evalpipe": __version__,
@@ -169,7 +169,7 @@ def _own_errors(record: Record) -> Iterator[tuple[str, int, str]]:
     if record.has_target:
         for sample, error in enumerate(record.rows.column("target_error")):
             if error and of_failed_target(error)["origin"] != "stop":
-                yield "target", sample, error
+                yield "user" if error.startswith(USER_FAILED) else "target", sample, error
     for scored in record.scored:
         cells = (c for batch in scored.samples.batches(["raw_scores"]) for c in batch["raw_scores"])
         for sample, raw_scores in enumerate(cells):

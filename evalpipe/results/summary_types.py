@@ -36,6 +36,13 @@ class Timings(TypedDict):
     rows_a_turn: int | None
 
 
+class Conversations(TypedDict):
+    """How many of a run's conversations ended in each way, and their mean number of turns."""
+
+    ended: dict[str, int]
+    turns: float | None
+
+
 class RunFacts(TypedDict):
     """The part of a summary that the engine knows, as opposed to what comes from the scores."""
 
@@ -43,6 +50,7 @@ class RunFacts(TypedDict):
     stages: dict[str, StageSummary]
     requests: NotRequired[RequestCounts]
     timings: NotRequired[Timings]
+    conversations: NotRequired[Conversations]
     cost: float | None
     spent: float | None
     tokens: int

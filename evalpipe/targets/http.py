@@ -1,12 +1,15 @@
 """The target that calls a service over HTTP."""
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+import uuid
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
 from evalpipe.core.call import CALL
+from evalpipe.core.columns import candidates
 from evalpipe.core.errors import RowError, UsageError
 from evalpipe.core.fields import Field
 from evalpipe.core.paths import NoMatch, RowPath, parse_path
@@ -17,6 +20,7 @@ from evalpipe.core.values import as_text, dumps, loads, unpacked
 from evalpipe.llm.channel import Channel
 from evalpipe.llm.session import Session
 from evalpipe.llm.transports.http import fetch
+from evalpipe.targets.event_stream import EventStream, StreamFormat
 
 _BARE_SLOT = re.compile(r"""("(?:[^"\\]|\\.)*")|\{\{\s*[\w.\[\]*]+\s*\}\}|\{[\w.\[\]*]+\}""")
 
@@ -30,6 +34,7 @@ class ServiceCall:
     headers: Mapping[str, str]
     body: Any
     output: str | None
+    stream: StreamFormat | None
     concurrency: int | None
     rpm: float | None
 
@@ -46,23 +51,39 @@ class ServiceCall:
     def identity(self) -> list[Any]:
         """All that can change the replies. Rotating a credential changes none."""
         url, headers = without_credentials(self.url), without_credentials(dict(self.headers))
-        return [url, self.method, headers, self.body, self.output]
+        stream = self.stream and [self.stream.text and self.stream.text.text, self.stream.done]
+        return [url, self.method, headers, self.body, self.output, stream]
 
     async def __call__(self, /, **values: Any) -> Any:
         call = CALL.get()
         assert call
+        values.setdefault("session", str(uuid.uuid4()))
+        values.setdefault("messages", [{"role": "user", "content": as_text(values.get("input"))}])
         url = Template(self.url).fill({k: quote(as_text(v), safe="") for k, v in values.items()})
         headers = {name: Template(text).fill(values) for name, text in self.headers.items()}
         if any(mark in text for text in headers.values() for mark in "\r\n\0"):
             raise RowError("a value with a line break can't be sent in a header")
         body = self._body(values, headers)
         channel = self.channel(call.session)
+        is_turn = call.dialogue is not None  # which the service may already have acted on
+
+        async def send() -> bytes | str:
+            request = partial(fetch, self.method, url, headers, body, is_once_only=is_turn)
+            if not self.stream:
+                return await request(on_headers=_refuse_events)
+            events = EventStream(self.stream, call.note_first_token)
+            await request(on_piece=events.feed)
+            return events.text()
+
         call.count_requests(opened=1)
         try:
             async with channel.limiter:
-                data = await channel.request(call, lambda: fetch(self.method, url, headers, body))
+                reply = await channel.request(call, send, is_once_only=is_turn)
         finally:
             call.count_requests(opened=-1)
+        return reply if isinstance(reply, str) else self._output(reply)
+
+    def _output(self, data: bytes) -> Any:
         try:
             reply = loads(data)
         except ValueError:
@@ -85,6 +106,25 @@ class ServiceCall:
         if "urlencoded" in kind and isinstance(body, dict):
             return urlencode({name: as_text(value) for name, value in body.items()}).encode()
         return body.encode() if isinstance(body, str) and "json" not in kind else dumps(body)
+
+
+class ServiceTarget(Target):
+    """An http target. A row that has no `session` or `messages` is given them."""
+
+    def for_rows(self, columns: Collection[str]) -> Target:
+        given = {*self.inputs, *self.params}
+        made = {name for name in ("session", "messages") if not candidates(name, columns)} - given
+        fields = {field.name: field for field in self.fields}
+        if "messages" in made & fields.keys():
+            fields.setdefault("input", Field("input"))
+        return replace(
+            self, fields=tuple(each for each in fields.values() if each.name not in made)
+        )
+
+
+def _refuse_events(headers: Mapping[str, str]) -> None:
+    if headers.get("content-type", "").startswith("text/event-stream"):
+        raise NoMatch("the service streams its reply. Say where its text is: stream: {text: PATH}")
 
 
 def _decoded(data: bytes) -> str:
@@ -137,7 +177,7 @@ def _body_of(http: Mapping[str, Any]) -> Any:
 
 
 def http_target(http: Mapping[str, Any], **options: Any) -> Target:
-    """`http` has the url, method, headers, body and output of a spec."""
+    """`http` has the url, method, headers, body, output and stream of a spec."""
     url = http["url"]
     method = http["method"].upper()
     body = _body_of(http)
@@ -148,8 +188,12 @@ def http_target(http: Mapping[str, Any], **options: Any) -> Target:
         body = {"input": "{input}"}
     if http["output"]:
         reply_path(http["output"])
+    stream = None
+    if (given := http["stream"]) is not None:
+        stream = StreamFormat(reply_path(given["text"]) if given["text"] else None, given["done"])
     templates = tuple(map(Template, _texts([url, http["headers"], body])))
     names = dict.fromkeys(name for template in templates for name in template.variables)
     limits = (options.get("concurrency"), options.get("rpm"))
-    fn = ServiceCall(url, method, http["headers"], body, http["output"], *limits)
-    return Target(fn, tuple(map(Field, names)), "http", templates=templates, **options)
+    fn = ServiceCall(url, method, http["headers"], body, http["output"], stream, *limits)
+    fields = tuple(map(Field, names))
+    return ServiceTarget(fn, fields, "http", templates=templates, **options)

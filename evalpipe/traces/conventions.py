@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypedDict
 
+from evalpipe.core.messages import ToolCall
 from evalpipe.core.values import as_text, unpacked
 
 KIND = "openinference.span.kind"
@@ -240,6 +241,20 @@ def retrieved(spans: list[Span]) -> list[dict[str, Any]]:
         if (documents := documents_of(span)) and not any(map(documents_of, ancestors(span, by_id))):
             found |= {(str(item["id"]), item["text"]): item for item in documents}
     return list(found.values())
+
+
+def tool_calls(spans: list[Span]) -> list[tuple[ToolCall, str]]:
+    """The calls of a trace's outermost tool spans, in order, each with its result."""
+    if not (tools := [span for span in spans if span["kind"] == "tool"]):
+        return []
+    by_id = {span["span_id"]: span for span in spans}
+    found = []
+    for span in sorted(tools, key=lambda span: span["start"]):
+        if not any(above["kind"] == "tool" for above in ancestors(span, by_id)):
+            name = first_of(span["attributes"], ("tool.name", "gen_ai.tool.name")) or span["name"]
+            call = ToolCall(name, unpacked(input_of(span)) or {})
+            found.append((call, span["error"] or as_text(output_of(span))))
+    return found
 
 
 def exchange(spans: list[Span]) -> tuple[Any, Any]:

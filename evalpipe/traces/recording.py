@@ -29,6 +29,11 @@ def is_exporting() -> bool:
     return any(map(os.environ.get, names)) and os.environ.get("OTEL_TRACES_EXPORTER") != "none"
 
 
+def has_collector() -> bool:
+    """Whether spans are being sent to one."""
+    return bool(_bridge and _bridge.exporter)
+
+
 def prepare(functions: Iterable[Any]) -> None:
     """Before a run: load the SDK if it has a part to play. `functions` are the user's."""
     global _bridge
@@ -142,7 +147,7 @@ class span:
         def opened(args: tuple[Any, ...], kwargs: dict[str, Any]) -> span:
             given = inspect.signature(fn).bind(*args, **kwargs).arguments
             given.pop("self", None)
-            lone = len(given) == 1 or self.kind == "retriever"
+            lone = (len(given) == 1 and self.kind != "tool") or self.kind == "retriever"
             asked = next(iter(given.values()), None) if lone else given
             return span(self.name or fn.__name__, self.kind, asked, **self.attributes)
 
@@ -189,7 +194,7 @@ def record_request(
     error: str | None,
 ) -> None:
     """Add a finished model request to the call's trace. `began` is in nanoseconds since 1970."""
-    if not call.trace_id and not (_bridge and _bridge.exporter):
+    if not call.trace_id and not has_collector():
         return
     record: Span = {
         "trace_id": call.trace_id or "",
@@ -210,7 +215,7 @@ def record_request(
 
 def export_requests(spans: list[Span]) -> None:
     """Send a call's model requests to the collector, once it is known which the app has traced."""
-    if _bridge and _bridge.exporter:
+    if has_collector():
         for record in spans:
             if METERED in record["attributes"]:
                 _bridge.export(record)

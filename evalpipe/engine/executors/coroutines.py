@@ -57,6 +57,8 @@ class AsyncExecutor(Executor):
         for number in list(self._running):
             if entry := self._running.pop(number, None):
                 self._tasks.appendleft(entry.task)
+                if entry.call.dialogue:
+                    entry.call.dialogue.give_up()
         for worker in self._workers:
             self.loop.call_soon_threadsafe(worker.cancel)
         self.loop = loop

@@ -28,7 +28,6 @@ class Running(NamedTuple):
 
     task: Task
     call: Call
-    began: float
     worker: Any
 
 
@@ -59,19 +58,22 @@ class Executor:
     def _expire(self, number: int) -> bool:
         if not (entry := self._running.get(number)):
             return False
-        task, call, began, worker = entry
-        is_late = time.monotonic() - began - call.waited > (self.timeout or 0)
+        task, call, worker = entry
+        is_late = call.clock() > (self.timeout or 0)
         if not is_late or call.open_requests or not self._running.pop(number, None):
             return False
+        results = self.job.results(self.timed_out(), task, call)
+        if call.dialogue:
+            call.dialogue.give_up()
         self._abandon(worker)
-        self.fail(task, self.timed_out(), call)
+        self.deliver(task, results)
         return True
 
     def timed_out(self) -> RowError:
         return RowError(f"timeout: no result within {self.timeout:g} s")
 
-    def fail(self, task: Task, error: Exception, call: Call | None = None) -> None:
-        self.deliver(task, self.job.results(error, task, call or self.job.call(task)))
+    def fail(self, task: Task, error: Exception) -> None:
+        self.deliver(task, self.job.results(error, task, self.job.call(task)))
 
     def admits(self, task: Task) -> bool:
         """Whether the task may start. If the run has stopped, it is failed here."""
@@ -92,7 +94,7 @@ class Executor:
     def _begin(self, task: Task, worker: Any = None) -> Call:
         call = self.job.call(task)
         if self.timeout:
-            self._running[id(call)] = Running(task, call, time.monotonic(), worker)
+            self._running[id(call)] = Running(task, call, worker)
         return call
 
     def _end(self, task: Task, call: Call, results: Results) -> bool:

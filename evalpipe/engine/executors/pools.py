@@ -2,7 +2,9 @@
 
 import concurrent.futures
 import logging
+import os
 import queue
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -27,6 +29,8 @@ class Pool:
 
     def __init__(self, size: int) -> None:
         self.size = size
+        self.closing_seconds = 0.0
+        """How long a worker gets to close its environments before it is ended."""
         self._free: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._taking = threading.Lock()
         for place in range(size):
@@ -63,6 +67,7 @@ class LokyPool(Pool):
 
         super().__init__(size or joblib.cpu_count())
         self._executors: dict[int, Any] = {}
+        self._processes: dict[int, int] = {}
         self._closed = False
         self._server = SocketServer()
 
@@ -77,7 +82,9 @@ class LokyPool(Pool):
         try:
             if place not in self._executors:
                 self._executors[place] = loky.ProcessPoolExecutor(1)
-                self._executors[place].submit(worker.follow_parent).result()
+                self._processes[place] = (
+                    self._executors[place].submit(worker.follow_parent).result()
+                )
             return self._executors[place].submit(fn, *args).result(timeout)
         except TimeoutError:
             self._end(place)
@@ -88,11 +95,27 @@ class LokyPool(Pool):
 
     def close(self) -> None:
         self._closed = True
+        self._let_finish(list(self._executors))
         for place in list(self._executors):
             self._end(place)
         self._server.close()
 
+    def _let_finish(self, places: list[int]) -> None:
+        """Have these workers close their environments, and wait until they have gone."""
+        if not self.closing_seconds:
+            return
+        ends = []
+        for place in places:
+            if (process := self._processes.pop(place, None)) and place in self._executors:
+                with suppress(OSError, RuntimeError):
+                    ends.append(self._executors[place].submit(time.sleep, self.closing_seconds))
+                    os.kill(process, signal.SIGTERM)
+        deadline = time.monotonic() + self.closing_seconds
+        while not all(end.done() for end in ends) and time.monotonic() < deadline:
+            time.sleep(0.02)
+
     def _end(self, place: int) -> None:
+        self._let_finish([place])
         if executor := self._executors.pop(place, None):
             executor.shutdown(kill_workers=True)
 

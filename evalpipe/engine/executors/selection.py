@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from evalpipe.core.errors import UsageError
-from evalpipe.core.fields import is_async
 from evalpipe.core.loop import ENGINE, USER
 from evalpipe.core.target import Target
 from evalpipe.engine.executors.caller import Caller
@@ -17,6 +16,7 @@ from evalpipe.engine.executors.threads import CallerExecutor, ThreadExecutor
 from evalpipe.engine.invoke import Job
 from evalpipe.engine.plan import AnyStage, Plan
 from evalpipe.llm.channel import Channel
+from evalpipe.targets.conversations.environment import CLOSING_SECONDS
 from evalpipe.targets.http import ServiceCall
 
 if TYPE_CHECKING:
@@ -34,7 +34,11 @@ class Executors:
         self.caller = caller
         self._command_id = uuid.uuid4().hex
         self._pools: dict[tuple[Any, ...], Pool] = {}
-        for execution in (plan.pipeline.execution for plan in plans):
+        for plan in plans:
+            execution = plan.pipeline.execution
+            if execution.backend == "dask" and getattr(plan.pipeline.target, "environment", None):
+                message = "With dask, an environment could be left open. Use threading or loky."
+                raise UsageError(message, ("execution", "backend"))
             if execution.address and execution.backend != "dask":
                 raise UsageError("`address` goes with the backend dask.", ("execution", "address"))
             if execution.backend == "dask" and not importlib.util.find_spec("distributed"):
@@ -44,21 +48,24 @@ class Executors:
     def make(self, stage: AnyStage, plan: Plan, job: Job[Any], deliver: Deliver) -> Executor:
         if stage.is_batched:
             return AsyncExecutor(job, deliver, Limits(), ENGINE.loop, lambda: sys.maxsize)
-        if channel := _channel_of(stage, plan):
-            window = channel.limiter.window
-            return AsyncExecutor(
-                job, deliver, Limits(), ENGINE.loop, lambda: int(window.size) + _SPARE
-            )
+        if windows := {channel.limiter.window for channel in _channels_of(stage, plan)}:
+
+            def places() -> int:
+                return int(sum(window.size for window in windows)) + _SPARE
+
+            return AsyncExecutor(job, deliver, Limits(), ENGINE.loop, places)
         execution, work = plan.pipeline.execution, stage.work
         concurrency, rpm = (
             (work.concurrency, work.rpm) if isinstance(work, Target) else (None, None)
         )
+        if isinstance(work, Target) and work.kind == "http":
+            rpm = None  # its channel keeps to that
         limits = Limits(rpm, execution.timeout if work.runs_user_code else None)
         if execution.backend != "threading" and work.runs_user_code:
             with stage.located():
                 return self._on_processes(plan, job, deliver, limits, concurrency)
         size = concurrency or execution.n_jobs or N_JOBS
-        if is_async(work.fn) and (size > 1 or self.caller.has_loop):
+        if work.is_async and (size > 1 or self.caller.has_loop):
             return AsyncExecutor(job, deliver, limits, self.caller.loop or USER.loop, lambda: size)
         if size > 1:
             return ThreadExecutor(job, deliver, limits, size)
@@ -84,15 +91,18 @@ class Executors:
         if key not in self._pools:
             self._pools[key] = pools.open_pool(execution)
         pool = self._pools[key]
+        if getattr(job.work, "environment", None):
+            pool.closing_seconds = CLOSING_SECONDS
         packed = processes.pack(job, plan.pipeline.env, self._command_id, pool)
         size = min(concurrency or pool.size, pool.size)
         return processes.ProcessExecutor(job, deliver, limits, size, pool, packed)
 
 
-def _channel_of(stage: AnyStage, plan: Plan) -> Channel | None:
-    """The channel that a prompt, a judge or a service waits for. It says how many calls to make."""
+def _channels_of(stage: AnyStage, plan: Plan) -> list[Channel]:
+    """Those that a prompt, a judge or a service waits for. They say how many calls to make."""
+    if stage.work.runs_user_code:
+        return []
+    channels = [model.client(plan.session).endpoint.channel for model in stage.models]
     if isinstance(stage.work.fn, ServiceCall):
-        return stage.work.fn.channel(plan.session)
-    if stage.models and not stage.work.runs_user_code:
-        return stage.models[0].client(plan.session).endpoint.channel
-    return None
+        channels.append(stage.work.fn.channel(plan.session))
+    return channels

@@ -22,6 +22,7 @@ from evalpipe.engine.environment import set_variables
 from evalpipe.engine.invoke import Job, Results
 from evalpipe.llm.ledger import UNATTRIBUTED, Status
 from evalpipe.llm.session import Session, Shared
+from evalpipe.targets.conversations.dialogue import give_up_all
 from evalpipe.traces import recording
 
 
@@ -77,17 +78,22 @@ _generations: dict[str, Shared] = {}
 _lock = threading.Lock()
 
 
-def follow_parent() -> None:
-    """End with the parent. A worker would outlive one that is killed, and go on calling."""
+def follow_parent() -> int:
+    """End with the parent, which a worker would otherwise outlive. Gives its own process id."""
     parent = os.getppid()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
 
+    is_dismissed = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: is_dismissed.set())
+
     def follow() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.1)
+        while os.getppid() == parent and not is_dismissed.wait(0.1):
+            pass
+        give_up_all(None)
         os._exit(1)
 
     threading.Thread(target=follow, daemon=True).start()
+    return os.getpid()
 
 
 def perform(name: str, packed: PackedJob | None, tasks: bytes | None) -> Report | None:

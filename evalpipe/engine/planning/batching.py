@@ -24,6 +24,8 @@ def marked(stage: Stage[Work], pipeline: Pipeline, options: Options) -> Stage[Wo
 
 
 def _why_not(stage: Stage[Work], settings: ModelSettings, options: Options) -> str | None:
+    if stage.conversation:
+        return "each turn of a conversation would wait for a batch. Give it a model without"
     if stage.work.runs_user_code:
         return "your own code waits for each reply. Only prompts and judges can be batched"
     if not stage.work.templates:
@@ -43,6 +45,6 @@ def _why_not(stage: Stage[Work], settings: ModelSettings, options: Options) -> s
 
 def check_untimed(target: Stage[Target], evaluators: Sequence[Stage[Evaluator]]) -> None:
     for stage in evaluators:
-        if target.is_batched and stage.binding.reads("target_latency"):
+        if target.is_batched and stage.is_timing:
             with stage.located():
                 raise UsageError("reads the target's latency, which a batch does not have.")

@@ -1,14 +1,16 @@
 """The planner's checks of names, mappings, gates and the baseline."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from evalpipe.core.errors import UsageError, at, suggest
+from evalpipe.core.errors import RowError, UsageError, at, suggest
 from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.fields import Field
 from evalpipe.core.mapping import Binding
 from evalpipe.core.paths import RowPath
+from evalpipe.core.target import Target
 from evalpipe.engine.pipeline import Pipeline
 from evalpipe.engine.planning.edges import evaluator_of, known_metrics
 from evalpipe.engine.samples import Samples
@@ -17,13 +19,14 @@ from evalpipe.llm.session import JUDGE
 from evalpipe.results.baseline import Baseline
 from evalpipe.results.gates import Gate
 from evalpipe.results.metric import can_compare
+from evalpipe.targets.conversations.target import ConversationTarget
 
 
-def check_names(evaluators: Sequence[Evaluator]) -> None:
-    seen = {"target"}
+def check_names(evaluators: Sequence[Evaluator], own_stages: Sequence[str]) -> None:
+    seen = set(own_stages)
     for evaluator in evaluators:
         if (name := evaluator.name) in seen:
-            fault = "is the name of a stage" if name == "target" else "names two evaluators"
+            fault = "is the name of a stage" if name in own_stages else "names two evaluators"
             raise UsageError(f'"{name}" {fault}. Give it another name.', ("evaluators", name))
         seen.add(name)
 
@@ -40,9 +43,16 @@ def check_models(stage: str, models: Sequence[Model], pipeline: Pipeline) -> Non
     Their clients are made here, so that `target.env` has no say in where a judge's requests go.
     """
     for model in models:
+        own: tuple[str, ...]
         own = ("target",) if stage == "target" else ("evaluators", stage, "params", "model")
         keys = {pipeline.model: ("model",), JUDGE: ("judge",)}
         subject = "the target" if stage == "target" else f'evaluator "{stage}"'
+        simulator = getattr(pipeline.target, "simulator", None) if stage == "target" else None
+        if simulator and model is simulator.model:
+            if model.name == JUDGE and JUDGE not in pipeline.session.models:
+                message = "The simulated user needs a model. Set `conversation.model`, or `judge`."
+                raise UsageError(message, ("conversation", "user"))
+            own, subject = ("conversation", "model"), "the simulated user"
         with at(*keys.get(model.name, own), subject=subject):
             model.client(pipeline.session)
 
@@ -83,6 +93,38 @@ def check_fit(binding: Binding, samples: Samples, names: Sequence[str]) -> None:
             return
     for name, reason in reasons.items():
         raise misfit(binding, name, reason, "row")
+
+
+def check_every_row(
+    binding: Binding, samples: Samples, checks: Mapping[str, Callable[[Any], object]]
+) -> None:
+    """A script, a history or an image that can't be sent is found before anything is paid for."""
+    if not (names := [name for name in checks if name in binding.sources]):
+        return
+    checked = binding.only(names)
+    for batch in replace(samples, trials=1).batches(lambda: 4096, checked.columns):
+        for name, cells in checked.arguments(batch).raw.items():
+            for row_id, cell in zip(batch["row_id"], cells, strict=True):
+                try:
+                    checks[name](cell)
+                except RowError as error:
+                    source = getattr(binding.sources[name], "text", name)
+                    raise UsageError(f'can\'t use "{source}" of row {row_id}: {error}.') from None
+
+
+def check_conversation_paths(evaluator: Evaluator, binding: Binding, target: Target | None) -> None:
+    """What a conversation's output has is known before there is one."""
+    if not isinstance(target, ConversationTarget):
+        if evaluator.each and target and target.kind == "prompt":
+            raise UsageError("has `each: turn`, but the spec has no `conversation`.", ("each",))
+        return
+    for name, path in binding.sources.items():
+        if not isinstance(path, RowPath) or path.column != "output" or not path.steps:
+            continue
+        if (part := str(path.steps[0])) not in target.parts:
+            hint = " Set `target.environment`." if part == "state" else suggest(part, target.parts)
+            message = f'reads "{path.text}", which the conversation does not have.{hint}'
+            raise UsageError(message, ("inputs", name))
 
 
 def check_gates(

@@ -54,6 +54,8 @@ def with_upstream(identity: str, upstream: Sequence[str]) -> str:
 def _definition(evaluator: Evaluator) -> Iterator[tuple[str, Any]]:
     yield "inputs", sorted(evaluator.inputs.items())
     yield "reduce", evaluator.reduce
+    if evaluator.each:
+        yield "each", evaluator.each
     if not evaluator.builtin:
         yield "function", (evaluator.fn, sorted(evaluator.params.items()))
         return

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from evalpipe.core.call import Freshness
 from evalpipe.core.columns import TARGET_COLUMNS, usual_fields
+from evalpipe.core.conversation_inputs import recorded_conversations
 from evalpipe.core.errors import UsageError
 from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.fields import fields_of
@@ -23,6 +24,8 @@ from evalpipe.engine.samples import Samples
 from evalpipe.llm.model import Model
 from evalpipe.results.aggregators import check_statistics
 from evalpipe.results.summary import MOST_SLICES, slices_of
+from evalpipe.targets.conversations.target import ConversationTarget
+from evalpipe.targets.conversations.users import USER
 
 
 def plan(pipeline: Pipeline, command: Command) -> Plan:
@@ -32,7 +35,8 @@ def plan(pipeline: Pipeline, command: Command) -> Plan:
     if options.until_decided:
         samples = samples.in_random_order(pipeline.dataset.seed)
     columns = [*samples.columns, *(TARGET_COLUMNS if pipeline.target else ())]
-    checks.check_names(pipeline.evaluators)
+    own_stages = [TARGET, USER] if getattr(pipeline.target, "simulator", None) else [TARGET]
+    checks.check_names(pipeline.evaluators, own_stages)
 
     evaluators = []
     for evaluator in pipeline.evaluators:
@@ -45,10 +49,7 @@ def plan(pipeline: Pipeline, command: Command) -> Plan:
 
     target = None
     if pipeline.target:
-        is_timed = any(
-            stage.name in gated.values() and stage.binding.reads("target_latency")
-            for stage in evaluators
-        )
+        is_timed = any(stage.name in gated.values() and stage.is_timing for stage in evaluators)
         freshness = Freshness.SENT_NOW if is_timed else options.freshness(TARGET)
         with located(TARGET):
             target = _target_stage(pipeline.target, pipeline, samples, freshness)
@@ -60,8 +61,10 @@ def plan(pipeline: Pipeline, command: Command) -> Plan:
     if target:
         target = batching.marked(target, pipeline, options)
         batching.check_untimed(target, evaluators)
-    checks.check_refresh(options.refresh, [stage.name for stage in stages])
+    checks.check_refresh(options.refresh, [*(stage.name for stage in stages), *own_stages[1:]])
     fields = usual_fields(columns)
+    if recorded := recorded_conversations(columns):
+        fields["output"] = recorded
     notes = _notes(pipeline, stages, fields)
     identities = {stage.name: stage.identity for stage in evaluators}
     baseline = checks.check_baseline(pipeline, samples, gated, identities, notes)
@@ -75,8 +78,10 @@ def _target_stage(
     for template in target.templates:
         template.check_against([*samples.table.columns, *target.params])
     target = with_time_limits(target, pipeline.execution.timeout)
+    target = target.for_rows(samples.columns)
     binding = target.binding(samples.columns)
     checks.check_fit(binding, samples, list(binding.sources))
+    checks.check_every_row(binding, samples, target.checks)
     reuse = reuse_of(target, binding, pipeline)
     return Stage(TARGET, target, binding, (LOAD,), reuse, freshness, _models(target, pipeline))
 
@@ -94,7 +99,9 @@ def _evaluator_stage(
     reads_scores = edges.reads_scores(evaluator, columns)
     if reads_scores:
         columns = [*columns, SCORES]
-    binding = evaluator.binding(columns)
+    parts = pipeline.target.parts if isinstance(pipeline.target, ConversationTarget) else []
+    binding = evaluator.binding(columns, parts)
+    checks.check_conversation_paths(evaluator, binding, pipeline.target)
     upstream = (
         edges.upstream_metrics(evaluator, binding, pipeline.evaluators) if reads_scores else {}
     )
@@ -107,7 +114,7 @@ def _evaluator_stage(
     in_the_data = binding.only(edges.inputs_in_the_data(binding, pipeline, bool(upstream)))
     if evaluator.for_lists:
         evaluator = evaluator.suited_to(in_the_data.arguments(next(samples.batches(lambda: 64))))
-        binding = evaluator.binding(columns)
+        binding = evaluator.binding(columns, parts)
     check_statistics(evaluator, samples.trials)
     checks.check_fit(binding, samples, list(in_the_data.sources))
 
@@ -145,9 +152,10 @@ def _identity(
 
 
 def _models(work: Target | Evaluator, pipeline: Pipeline) -> tuple[Model, ...]:
+    models = work.all_models if isinstance(work, ConversationTarget) else work.models
     if not work.runs_user_code:
-        return work.models
-    return tuple(named_models(work, pipeline.session.models, pipeline.model))
+        return models
+    return (*named_models(work, pipeline.session.models, pipeline.model), *models)
 
 
 def _notes(pipeline: Pipeline, stages: Sequence[AnyStage], fields: Mapping[str, str]) -> list[str]:

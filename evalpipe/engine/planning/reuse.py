@@ -8,6 +8,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -17,6 +18,7 @@ import msgspec
 from evalpipe.cache import project
 from evalpipe.cache.fingerprint import Fingerprint, declared_parts, own_code, project_parts
 from evalpipe.cache.states import state_of
+from evalpipe.core.call import Freshness
 from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.mapping import Binding
 from evalpipe.core.secrets import without_credentials
@@ -27,6 +29,7 @@ from evalpipe.engine.pipeline import TARGET, Pipeline
 from evalpipe.engine.plan import Reuse
 from evalpipe.llm.model import Model
 from evalpipe.llm.settings import ModelSettings
+from evalpipe.targets.conversations.target import ConversationTarget
 
 
 def reuse_of(work: Target | Evaluator, binding: Binding, pipeline: Pipeline) -> Reuse:
@@ -38,8 +41,18 @@ def reuse_of(work: Target | Evaluator, binding: Binding, pipeline: Pipeline) -> 
     if isinstance(work, Evaluator) and work.builtin:
         settings = {key: value for key, value in work.settings.items() if key != "model"}
         parts["the evaluator"] = _hash_of([work.builtin, settings])
+    if isinstance(work, Evaluator) and work.each:
+        parts["each"] = work.each
+    if isinstance(work, ConversationTarget):
+        return _of_conversation(work, parts, pipeline)
     if work.runs_user_code:
         return _of_function(name, work, parts, pipeline)
+    return _of_requests(name, work, parts, pipeline)
+
+
+def _of_requests(
+    name: str, work: Target | Evaluator, parts: dict[str, str], pipeline: Pipeline
+) -> Reuse:
     hints = {
         f"file:{project.relative(path)}": state_of(f"file:{path}")
         for path in pipeline.files.get(name, ())
@@ -51,11 +64,34 @@ def reuse_of(work: Target | Evaluator, binding: Binding, pipeline: Pipeline) -> 
         return Reuse(Fingerprint(parts, live), is_cached=True)
     models = [model.settings(pipeline.session) for model in work.models]
     parts["the prompt"] = digest(getattr(work.fn, "identity", [t.text for t in work.templates]))
-    parts["the model"] = digest([[model.identity, model.price] for model in models])
+    parts["the model"] = digest(list(map(_model_hash, models)))
     parts["evalpipe"] = own_code()
     live = next(filter(None, (model.live for model in models)), None)
     fingerprint = Fingerprint(parts, live if work.version is None else None, hints)
-    return Reuse(fingerprint, is_cached=not any(model.reads_remotely for model in models))
+    # An image can change under the same path, so each request is made and then looked up.
+    reads_more = getattr(work.fn, "has_images", False) or any(m.reads_remotely for m in models)
+    return Reuse(fingerprint, is_cached=not reads_more)
+
+
+def _of_conversation(work: ConversationTarget, parts: dict[str, str], pipeline: Pipeline) -> Reuse:
+    """As for its agent, and also only while the user and the environment are the same."""
+    paths = {name: path.text for name, path in work.turn_inputs.items()}
+    parts["the conversation"] = digest([work.max_turns, paths, own_code()])
+    if work.environment:
+        parts["the environment"] = _hash_of(_description(work.environment))
+    user = work.simulator and work.simulator.model.settings(pipeline.session)
+    if work.simulator and user:
+        parts["the simulated user"] = digest([work.simulator.template.text, _model_hash(user)])
+    if work.kind != "run_fn":
+        reuse = _of_requests(TARGET, work, parts, pipeline)
+    if work.runs_user_code:
+        reuse = _of_function(TARGET, work, parts, pipeline)
+    if not work.simulator or not user:
+        return reuse
+    live = reuse.fingerprint.live or (user.live if work.version is None else None)
+    is_fresh = user.reads_remotely or work.simulator.freshness is not Freshness.ANY
+    is_cached = reuse.is_cached and not is_fresh
+    return replace(reuse, fingerprint=replace(reuse.fingerprint, live=live), is_cached=is_cached)
 
 
 def _of_function(
@@ -82,7 +118,9 @@ def _of_function(
 
 
 def user_function(work: Target | Evaluator) -> Any:
-    """The user's own function in a stage: the stage's, or a judge's `completion_function`."""
+    """The user's function in a stage: the stage's, an environment or a `completion_function`."""
+    if isinstance(work, ConversationTarget) and work.kind != "run_fn":
+        return work.environment
     prompter = getattr(work.fn, "prompter", None)
     return prompter.function if prompter else work.fn
 

@@ -24,6 +24,7 @@ _MEANINGS = {
     "output": "The answer under test.",
     "expected": "The reference answer, or a list of them.",
     "context": "The retrieved text, or a list of passages.",
+    "goal": "What the user came for.",
     "other": "The answer to compare with.",
 }
 _BACKGROUND = ("input", "expected", "context")

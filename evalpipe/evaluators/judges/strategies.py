@@ -34,8 +34,8 @@ class Judgement:
         for name in blank.intersection(self.optional):
             del values[name]
         blank &= values.keys()
-        if self.if_empty and "expected" in blank:
-            return Score(explanation='"expected" is empty')
+        if self.if_empty and (names := blank & {"expected", "goal"}):
+            return Score(explanation=f'"{min(names)}" is empty')
         if self.if_empty and (names := blank & {"output", "context"}):
             return self.empty(replace(self.if_empty, explanation=f'"{max(names)}" is empty'))
         found = await self.judge(values)

@@ -5,7 +5,7 @@ from typing import Any
 
 from evalpipe.core.values import as_text, dumps
 from evalpipe.llm.protocols import MESSAGES
-from evalpipe.llm.transports.direct import Direct, is_plain, system_and_turns
+from evalpipe.llm.transports.direct import Direct, is_plain, is_text_only, system_and_turns
 from evalpipe.llm.transports.http import Json, OnHeaders, Route, fetch
 
 _ANTHROPIC = "https://api.anthropic.com"
@@ -30,8 +30,8 @@ class DirectToAnthropic(Direct):
         is_simple = own.keys() <= PLAIN_PARAMS and "logprobs" not in request
         if "response_format" in request and not listed.get("supports_native_structured_output"):
             is_simple = False
-        is_simple = is_simple and is_plain(request["messages"])
-        if not is_simple and not self.settings.batch:
+        is_simple = is_simple and is_plain(request)
+        if not is_simple and not (self.settings.batch and is_text_only(request)):
             return None
         most = {"max_tokens": listed.get("max_output_tokens", 4096)}
         body = body_of(request)

@@ -48,6 +48,12 @@ class Direct:
         own = self._translated(params)
         if "json_mode" in own:  # a tool stands in for the user's response_format
             return None
+        if (
+            "tools" in request
+            and self.settings.is_translated
+            and takes_tools_elsewhere(self.settings)
+        ):
+            return None
         return {"model": self.model, **request, **own, **params.get("extra_body", {})}
 
     async def send(self, route: Route, request: Json, params: Json, on_headers: OnHeaders) -> bytes:
@@ -86,14 +92,28 @@ class Direct:
         return self._translations[key]
 
 
-def is_plain(messages: list[Json]) -> bool:
-    """Whether they are all texts, and the last is the user's."""
-    return messages[-1].get("role") == "user" and all(
+def takes_tools_elsewhere(settings: ModelSettings) -> bool:
+    """OpenAI's reasoning models take tools only through the Responses API."""
+    return settings.provider == "openai" and bool(settings.listed.get("supports_reasoning"))
+
+
+def is_text_only(request: Json) -> bool:
+    """Whether it has no tools, calls or images."""
+    return "tools" not in request and all(
         message.keys() == {"role", "content"}
         and message["role"] in ("system", "user", "assistant")
         and isinstance(message["content"], str)
-        and message["content"].strip()
-        for message in messages
+        for message in request["messages"]
+    )
+
+
+def is_plain(request: Json) -> bool:
+    """Whether its messages are all texts that say something, and the last is the user's."""
+    messages = request["messages"]
+    return (
+        is_text_only(request)
+        and messages[-1]["role"] == "user"
+        and all(message["content"].strip() for message in messages)
     )
 
 

@@ -22,7 +22,7 @@ class DirectToGemini(Direct):
     def body(self, request: Json, params: Json) -> Json | None:
         own = self._translated(params)
         has_extras = "logprobs" in request or "extra_body" in params
-        is_simple = own.keys() <= PLAIN_PARAMS and is_plain(request["messages"])
+        is_simple = own.keys() <= PLAIN_PARAMS and is_plain(request)
         return body_of(request, own) if is_simple and not has_extras else None
 
     async def _post(self, route: Route, body: Json, extra: Json, on_headers: OnHeaders) -> bytes:

@@ -5,14 +5,14 @@ import codecs
 import json
 import os
 import urllib.request
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import cache
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from evalpipe.core.errors import RowError
 from evalpipe.core.loop import ENGINE
-from evalpipe.llm.failures import Rejected
+from evalpipe.llm.failures import Rejected, Unsent
 
 Route = Literal["chat/completions", "embeddings"]
 Json = dict[str, Any]
@@ -53,26 +53,59 @@ async def fetch(
     headers: Mapping[str, str],
     body: Any,
     on_headers: OnHeaders | None = None,
+    on_piece: Callable[[bytes], None] | None = None,
+    is_once_only: bool = False,
 ) -> bytes:
-    """The body of a 2xx reply, in UTF-8. Redirects are not followed: headers may hold secrets."""
+    """The body of a 2xx reply, in UTF-8. Redirects are not followed: headers may hold secrets.
+
+    With `on_piece`, that is given the body as it comes instead.
+    """
     import aiohttp
 
     parts = urlsplit(url)
-    proxy = _proxy(parts.scheme, parts.hostname or "")
+    options: Json = {"proxy": _proxy(parts.scheme, parts.hostname or ""), "allow_redirects": False}
+    if is_once_only:
+        options["middlewares"] = (_never_again,)
     try:
         async with connections().request(
-            method, url, headers=headers, data=body, proxy=proxy, allow_redirects=False
+            method, url, headers=headers, data=body, **options
         ) as reply:
+            if on_headers and reply.status < 300:
+                on_headers(reply.headers)
+            if on_piece and reply.status < 300:
+                return await _streamed(reply, on_piece)
             data: bytes = await reply.read()
     except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError) as error:
-        raise Rejected(0, f"no reply from {parts.hostname}: {error}") from None
+        kind = Unsent if isinstance(error, aiohttp.ClientConnectorError) else Rejected
+        raise kind(0, f"no reply from {parts.hostname}: {error}") from None
     if reply.status >= 300 and (moved := reply.headers.get("location")):
         raise Rejected(reply.status, f"redirected to {moved}", reply.headers)
     if reply.status >= 300:
         raise Rejected.of(reply.status, data, reply.headers)
-    if on_headers:
-        on_headers(reply.headers)
     return _as_utf8(data, reply.charset)
+
+
+async def _streamed(reply: Any, on_piece: Callable[[bytes], None]) -> bytes:
+    import aiohttp
+
+    try:
+        async for piece in reply.content.iter_any():
+            on_piece(piece)
+    except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError):
+        raise RowError("the stream broke: the connection was lost before its end") from None
+    return b""
+
+
+async def _never_again(request: Any, send: Callable[[Any], Awaitable[Any]]) -> Any:
+    """aiohttp would itself repeat a GET or a PUT whose connection drops."""
+    import aiohttp
+
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except aiohttp.ClientConnectionError as error:
+        raise Rejected(0, f"no reply from {request.url.host}: {error}") from None
 
 
 def _as_utf8(data: bytes, charset: str | None) -> bytes:

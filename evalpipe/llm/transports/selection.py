@@ -3,7 +3,7 @@
 from evalpipe.llm.params import is_for_litellm
 from evalpipe.llm.settings import ModelSettings
 from evalpipe.llm.transports.anthropic import DirectToAnthropic
-from evalpipe.llm.transports.direct import BASES, Direct
+from evalpipe.llm.transports.direct import BASES, Direct, takes_tools_elsewhere
 from evalpipe.llm.transports.gemini import DirectToGemini
 from evalpipe.llm.transports.through_litellm import LiteLLM
 
@@ -32,7 +32,5 @@ def transport_for(settings: ModelSettings) -> Direct | LiteLLM:
 
 
 def needs_responses_api(settings: ModelSettings) -> bool:
-    """Some models are served only there, and OpenAI's reasoning models take tools only there."""
-    listed = settings.listed
-    has_tools = "tools" in settings.params and settings.provider == "openai"
-    return listed.get("mode") == "responses" or bool(has_tools and listed.get("supports_reasoning"))
+    has_tools = "tools" in settings.params and takes_tools_elsewhere(settings)
+    return settings.listed.get("mode") == "responses" or has_tools
