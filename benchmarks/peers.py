@@ -2,7 +2,7 @@
 
 JOB is `code` (exact match), `judge`, or `claude` (the judge in Anthropic's protocol). It runs in
 the peer's own environment, and prints how many rows were scored and the mean scores.
-`litellm` and `aiohttp` are bare loops that mark the floors.
+`litellm`, `aiohttp` and `talk` are bare loops that mark the floors.
 """
 
 import asyncio
@@ -140,6 +140,30 @@ def aiohttp(job, rows, concurrency):
                 return (await reply.json())["choices"][0]["message"]["content"]
 
             return await drain(call, rows, concurrency or len(rows))
+
+    return asyncio.run(run())
+
+
+def talk(job, rows, concurrency):
+    """A bare loop that holds each row's scripted conversation."""
+    from aiohttp import ClientSession, TCPConnector
+
+    url, pending = os.environ["OPENAI_BASE_URL"] + "/chat/completions", iter(rows)
+
+    async def worker(session):
+        done = 0
+        for row in pending:
+            messages = []
+            for turn in row["turns"]:
+                messages.append({"role": "user", "content": turn})
+                reply = await session.post(url, json={"model": MODEL, "messages": messages})
+                messages.append((await reply.json())["choices"][0]["message"])
+            done += 1
+        return done
+
+    async def run():
+        async with ClientSession(connector=TCPConnector(limit=0)) as session:
+            return sum(await asyncio.gather(*(worker(session) for _ in range(concurrency))))
 
     return asyncio.run(run())
 

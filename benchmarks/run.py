@@ -159,6 +159,20 @@ def pipelined() -> None:
     )
 
 
+def conversations() -> None:
+    evaluators = {"contains": {"params": {"expected": "reply"}}}
+    keys = {"target": {"prompt": "{input}"}, "conversation": {"turns": "turns"}}
+    for count in (1000, 4000):
+        data = spec(count, evaluators, model=model(concurrency=256), **keys)
+        rows = map(json.loads, data.read_text().splitlines())
+        scripts = ({"turns": [f"{row['input']} ({n})" for n in range(10)]} for row in rows)
+        data.write_text("".join(json.dumps(script) + "\n" for script in scripts))
+        bare = fresh(lambda url, d=data: peer(url, "talk", "talk", d, 256), latency=0.05)
+        own = fresh(ours, latency=0.05)
+        assert own.served["requests"] == bare.served["requests"] == 10 * count
+        report(f"{count:,} conversations of 10 turns", own, {"a bare loop": bare})
+
+
 JOBS = {
     job.__name__: job
     for job in (
@@ -170,6 +184,7 @@ JOBS = {
         exact_match,
         text_metrics,
         pipelined,
+        conversations,
     )
 }
 

@@ -6,28 +6,30 @@ from typing import Any
 import numpy as np
 
 from evalpipe.cli.tables import Cell, line, table
-from evalpipe.core.score import TARGET_FAILED
+from evalpipe.core.score import TARGET_FAILED, USER_FAILED
 from evalpipe.core.table import rows_of
 from evalpipe.core.values import preview
-from evalpipe.report import ranking, wording
-from evalpipe.results.metric import ERROR
+from evalpipe.report import ranking, transcripts, wording
 from evalpipe.results.run import Run
 from evalpipe.results.store import label, status_of
 
 
 def worst_rows(run: Run, metric: str | None, errors: bool, limit: int) -> list[dict[str, Any]]:
-    """Each with its usual fields and its scores, from a trial that failed or else its first."""
+    """Each with its usual fields and its scores, from its worst trial."""
     names = [metric] if metric else list(run.metrics)
     order = np.argsort(-ranking.badness(run, names), kind="stable")
     rows = (order[ranking.has_errors(run, names)[order]] if errors else order)[: limit or None]
-    failed = np.any([run.metric(name).status[rows] == ERROR for name in names], axis=0)
-    places = np.arange(len(rows)) * run.n_trials + failed.argmax(axis=1)
+    places = np.arange(len(rows)) * run.n_trials + ranking.worst_trials(run, rows, names)
     lines, fields = np.array(run.lines(rows.tolist()), int)[places], run.summary["fields"]
     columns = {"row_id": "row_id", **fields, "traceback": "target_traceback"}
-    found = [
-        {role: row[column] for role, column in columns.items() if row.get(column) is not None}
-        for row in rows_of(run.reader("rows").take(lines))
-    ]
+    if run.n_trials > 1:
+        columns["trial"] = "trial"
+    found = []
+    for sample in rows_of(run.reader("rows").take(lines)):
+        row = {role: sample[name] for role, name in columns.items() if sample.get(name) is not None}
+        if transcript := transcripts.lines_of(sample, fields.get("output")):
+            row["transcript"] = [each._asdict() for each in transcript]
+        found.append(row)
     for name in names:
         wanted = ("row_score", "label", "explanation", "error", "traceback")
         said = rows_of(run.score_lines(name, rows.tolist(), wanted))
@@ -44,18 +46,20 @@ def print_rows(rows: Sequence[dict[str, Any]], title: str, with_tracebacks: bool
         marks = row["scores"]
         scores = (f"{n} {wording.number(m['score'])}" for n, m in marks.items() if "score" in m)
         line()
-        line((f"row {row['row_id']}", "cyan"), "  ", " · ".join(scores))
+        trial = f", trial {row['trial']}" if "trial" in row else ""
+        line((f"row {row['row_id']}{trial}", "cyan"), "  ", " · ".join(scores))
         cells: list[list[Cell]] = [
             [(f"  {role}", "dim"), preview(row[role], 200)]
             for role in ("input", "expected", "output")
-            if role in row
+            if role in row and not (role == "output" and "transcript" in row)
         ]
+        cells += _transcript(row.get("transcript", []))
         told = {
             m.get("error") or m.get("explanation") or m.get("label"): n for n, m in marks.items()
         }
         for text, name in told.items():
             if text:
-                owner = "target" if text.startswith(TARGET_FAILED) else name
+                owner = "target" if text.startswith((TARGET_FAILED, USER_FAILED)) else name
                 cells.append(
                     [(f"  {owner}", "dim"), preview(text.removeprefix(TARGET_FAILED), 300)]
                 )
@@ -63,6 +67,22 @@ def print_rows(rows: Sequence[dict[str, Any]], title: str, with_tracebacks: bool
         tracebacks = (each.get("traceback") for each in (row, *marks.values()))
         if with_tracebacks and (traceback := next(filter(None, tracebacks), None)):
             line((traceback.rstrip(), "dim"), whole=True)
+
+
+def _transcript(lines: list[dict[str, Any]]) -> list[list[Cell]]:
+    """Each turn opens with its number. Calls and their results are dim."""
+    cells: list[list[Cell]] = []
+    turn = 0
+    for each in lines:
+        speaker, text = each["speaker"], preview(each["text"], 300)
+        number = each["turn"] if each["turn"] != turn else ""
+        turn = each["turn"]
+        if speaker in ("user", "assistant"):
+            cells.append([(f"  {number:<2} {speaker}", "dim"), text])
+        else:
+            kind = "calls" if speaker == "assistant calls" else speaker.split()[0]
+            cells.append([(f"       {kind}", "dim"), (preview(text, 120), "dim")])
+    return cells
 
 
 def print_runs(runs: Sequence[Run], metric: str | None) -> None:

@@ -9,8 +9,10 @@ from typing import Any
 from evalpipe.core.errors import UsageError
 from evalpipe.core.files import published
 from evalpipe.core.table import Table, rows_of, size_of
+from evalpipe.core.transcripts import may_hold_conversations
 from evalpipe.core.values import dumps
 from evalpipe.data.parquet import write_table
+from evalpipe.report import transcripts
 from evalpipe.results.run import Run
 from evalpipe.results.tables import row_columns, score_columns
 
@@ -38,7 +40,12 @@ def _table(run: Run) -> Table:
         for n in details.column_names
         if n.endswith("_score") or details[n].null_count < len(details)
     ]
+    output = run.summary["fields"].get("output")
     for batch in run.reader("rows").batches(row_columns(run)):
+        if "target_messages" in batch or may_hold_conversations(batch.get(output or "", [""])):
+            texts = [transcripts.as_text(sample, output) for sample in rows_of(batch)]
+            if any(texts):
+                batch["transcript_text" if "transcript" in batch else "transcript"] = texts
         own = {f"data_{name}" if name in used else name: cells for name, cells in batch.items()}
         table.add(own | details.select(used).slice(len(table), size_of(batch)).to_pydict())
     return table

@@ -44,6 +44,20 @@ def badness(run: Run, names: Sequence[str] | None = None) -> Values:
     return np.asarray(total / np.maximum(count, 1) + 2 * has_errors(run, names))
 
 
+def worst_trials(run: Run, rows: Places, names: Sequence[str] | None = None) -> Places:
+    """For each of these rows, the trial that best explains it: one that failed, or the worst."""
+    metrics = [run.metric(name) for name in names or run.metrics]
+    faults = np.zeros((len(rows), run.n_trials))
+    for metric in metrics:
+        faults += len(metrics) * 2 * (metric.status[rows] == ERROR)
+    by_row = row_metrics(run, names)
+    for metric in [metric for metric in by_row if metric.bounded()] or by_row:
+        low, high = metric.ends()
+        shares = (metric.scores[rows] - low) / ((high - low) or 1)
+        faults += np.nan_to_num(1 - shares if metric.definition.sign > 0 else shares)
+    return np.asarray(faults.argmax(axis=1))
+
+
 def aligned(values: Values, places: Places) -> Values:
     return np.where(places >= 0, values[places], np.nan)
 

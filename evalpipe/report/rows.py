@@ -8,7 +8,7 @@ import numpy as np
 
 from evalpipe.core.table import Row, rows_of
 from evalpipe.core.values import as_text, dumps, unpacked
-from evalpipe.report import ranking
+from evalpipe.report import ranking, transcripts
 from evalpipe.report.ranking import Places
 from evalpipe.results.compare import pair_rows
 from evalpipe.results.run import Run
@@ -150,7 +150,13 @@ def _line(item: Any) -> str:
 def _trial(run: Run, line: Row) -> dict[str, Any]:
     output = line.get(run.summary["fields"].get("output", ""))
     parts = _readable(output) if isinstance(output, dict) else [["", _texts(output)]]
+    transcript = transcripts.lines_of(line, run.summary["fields"].get("output"))
+    if transcript:
+        said = [each.text for each in transcript if each.speaker == "assistant"]
+        parts = [["reply", said[-1] if said else ""]]
     trial = {
+        "transcript": transcript and [[*each] for each in transcript],
+        "failed_turn": transcripts.failed_turn(line),
         "output": sorted(parts, key=lambda part: part[0] not in _ANSWER_KEYS),
         "error": line.get("target_traceback") or line.get("target_error"),
         "reasoning": line.get("target_reasoning"),

@@ -111,7 +111,9 @@ function trialCard(row, run, index) {
   return make("div", "side",
     make("h3", "", runKey(run), title.filter(Boolean).join(", "),
       "latency" in trial && make("small", "", duration(trial.latency))),
-    trial.error ? make("pre", "error", trial.error) : fieldList(trial.output, base.error ? [] : base.output),
+    trial.transcript && fieldList(trial.transcript.map(([speaker, text, turn]) =>
+      [`${turn} ${speaker}${turn === trial.failed_turn ? " (failed)" : ""}`, text])),
+    trial.error ? make("pre", "error", trial.error) : !trial.transcript && fieldList(trial.output, base.error ? [] : base.output),
     trial.reasoning && make("details", "", make("summary", "", "Reasoning"), make("pre", "", trial.reasoning)),
     make("dl", "marks", ...marks),
     trial.trace && traceOf(trial));
