@@ -41,6 +41,22 @@ def test_init_gives_a_project_that_runs_and_overwrites_nothing(project, monkeypa
     ).returncode
 
 
+def test_the_agent_example_has_a_clear_verdict(project, monkeypatch):
+    project.cli("init", "new", "--agent")
+    monkeypatch.chdir("new")
+    sweep = ep.run_spec("configs/shop.yaml", ["target.params.memory=1,5"])
+    assert [each["verdict"] for each in sweep.comparisons] == ["better", "better"]
+    made = subprocess.run(["make", "-n", "sweep"], capture_output=True, text=True).stdout
+    assert "configs/shop.yaml target.params.memory=1,5" in made
+
+
+def test_the_simulated_agent_example(server):
+    server.script = lambda request: "Hello" if "tools" in request.json else None
+    overrides = ["dataset.limit=2", "model=openai/m", "conversation.max_turns=2", "~execution"]
+    run = ep.run_spec("configs/shop_simulated.yaml", overrides)
+    assert (run.is_complete, run.summary["stages"]["user"]["computed"]) == (True, 6)
+
+
 def test_the_judged_example(server):
     run = ep.run_spec("configs/rag_judged.yaml", ["dataset.limit=5"])
     assert {name: figures["scored"] for name, figures in run.metrics.items()} == dict.fromkeys(
@@ -80,7 +96,7 @@ def test_the_regression_example():
 def test_the_schema_is_current_and_takes_every_example(project):
     schema = project.cli("schema").json
     assert schema == json.loads(Path("configs/schema.json").read_bytes())
-    for path in (*Path("configs").glob("*.yaml"), *Path("examples").rglob("*.yaml")):
+    for path in (*Path("configs").glob("*.yaml"), *Path("examples").glob("*/**/*.yaml")):
         jsonschema.validate(YamlFile.read(path).value, schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"evaluaters": []}, schema)

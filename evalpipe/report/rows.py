@@ -154,8 +154,8 @@ def _trial(run: Run, line: Row) -> dict[str, Any]:
     if transcript:
         said = [each.text for each in transcript if each.speaker == "assistant"]
         parts = [["reply", said[-1] if said else ""]]
-    trial = {
-        "transcript": transcript and [[*each] for each in transcript],
+    trial: dict[str, Any] = {
+        "transcript": [[*each] for each in transcript or []] or None,
         "failed_turn": transcripts.failed_turn(line),
         "output": sorted(parts, key=lambda part: part[0] not in _ANSWER_KEYS),
         "error": line.get("target_traceback") or line.get("target_error"),

@@ -135,3 +135,21 @@ def test_a_real_app_is_replayed_with_its_model_stopped(project, server):
     }  # an embedding and an answer a row
     assert list(replayed.table("rows")["output"]) == list(live.table("rows")["output"])
     assert live.run["stages"]["target"]["output_tokens"] > len(app.questions)
+
+
+def test_a_real_model_plays_both_the_agent_and_the_user(endpoint):
+    params = {"temperature": 0, "max_tokens": 200, "repeat_penalty": 1.3}
+    smol = {"name": "hosted_vllm/smol", "api_base": endpoint, "version": 1, "params": params}
+    settings = {
+        "model": smol,
+        "prompt": "{input}",
+        "params": {"max_tokens": 25},
+        "conversation": {"user": "You want to know {topic}.", "model": smol, "max_turns": 2},
+    }
+    rows = [{"topic": "the capital of France"}, {"topic": "how to boil an egg"}]
+    evaluators = [ep.builtin("regex", pattern=r"\w", each="turn")]
+    first, second = (ep.evaluate(rows, evaluators, **settings) for _ in range(2))
+    assert (first.is_complete, first.metrics["regex"]["mean"]) == (True, 1), first.summary["errors"]
+    assert all(first.summary["stages"][name]["output_tokens"] for name in ("target", "user"))
+    assert second.summary["requests"]["sent"] == 0
+    assert list(second.rows["output"]) == list(first.rows["output"])
