@@ -23,6 +23,7 @@ check: .venv/.develops
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npx --yes @biomejs/biome@2.6.12 lint --error-on-warnings
 
 format: .venv/.develops
 	$(BIN)/ruff check --fix .

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import wide
+from benchmarks import app, wide
 from benchmarks.harness import Timing, evalpipe, peer, provider
 from benchmarks.peers import CLAUDE, MODEL, PROMPT
 from benchmarks.rows import write_rows
@@ -186,7 +186,7 @@ JOBS = {
         pipelined,
         conversations,
     )
-}
+} | {"app": app.main}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -25,7 +25,7 @@ from evalpipe.llm.model import Model
 from evalpipe.results import calibration, store
 from evalpipe.results.compare import compare_runs
 from evalpipe.results.run import Run
-from evalpipe.results.sweep import Sweep
+from evalpipe.results.sweep import Comparisons, Sweep
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -93,16 +93,31 @@ def load(run: RunLike, outputs: Outputs = None) -> Run:
     return run[-1] if isinstance(run, Sweep) else store.find_run(run, outputs)
 
 
-def compare(base: RunLike, *candidates: RunLike, outputs: Outputs = None) -> list[dict[str, Any]]:
+def compare(base: RunLike, *candidates: RunLike, outputs: Outputs = None) -> Comparisons:
     """For each candidate and metric: the paired difference, its interval, p and a verdict."""
     if not candidates:
         raise UsageError("compare needs a base and at least one candidate.")
-    return compare_runs([load(each, outputs) for each in (base, *candidates)])
+    runs = [load(each, outputs) for each in (base, *candidates)]
+    return Sweep(runs, compare_runs(runs)).comparisons
 
 
-def calibrate(run: RunLike, metric: str, labels: str, outputs: Outputs = None) -> dict[str, Any]:
-    """How far a metric agrees with people's labels, which are in the column `labels`."""
-    return calibration.calibrate(load(run, outputs), metric, labels)
+def calibrate(
+    run: RunLike,
+    metric: str,
+    labels: Any,
+    outputs: Outputs = None,
+    *,
+    against: str | None = None,
+    mapping: Mapping[str, object] | None = None,
+) -> dict[str, Any]:
+    """How far a metric agrees with people, and with `against` whether better than another does.
+
+    `labels` names a label set or a column, or is a Series or a dict by row id. `mapping` turns
+    people's words into the metric's labels or scores.
+    """
+    found = load(run, outputs)
+    outputs = outputs or (found.path and found.path.parent.parent)
+    return calibration.calibrate(found, metric, labels, against, mapping, outputs)
 
 
 def _some(evaluators: Any) -> Any:

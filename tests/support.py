@@ -47,9 +47,9 @@ class Server(Provider):
         self.requests = []
         self.script = lambda request: None
         self.loop = asyncio.new_event_loop()
-        self.listener = self.loop.run_until_complete(listen(self))
-        self.url = f"http://127.0.0.1:{self.listener.sockets[0].getsockname()[1]}"
         threading.Thread(target=self.loop.run_forever, daemon=True).start()
+        self.listener = asyncio.run_coroutine_threadsafe(listen(self), self.loop).result()
+        self.url = f"http://127.0.0.1:{self.listener.sockets[0].getsockname()[1]}"
 
     def receive(self, head, body):
         first, *lines = head.decode().split("\r\n")

@@ -23,6 +23,12 @@ RunName = Annotated[
 ]
 
 
+WordMap = Annotated[
+    list[str] | None,
+    typer.Option("--map", metavar="WORD=LABEL", help="Read people's word as this label or score."),
+]
+
+
 def option(help: str, *names: str, metavar: str | None = None) -> Any:
     return typer.Option(*names, help=help, metavar=metavar)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from evalpipe.cli.output import Json, Limit, Outputs, RunName, note, print_json, report
+from evalpipe.cli.output import Json, Limit, Outputs, RunName, WordMap, note, print_json, report
 from evalpipe.cli.running import JunitFile, MarkdownFile, print_sweep
 from evalpipe.core.errors import UsageError
 
@@ -125,16 +125,29 @@ def baseline(run: RunName, file: Path, json: Json = False, outputs: Outputs = No
 def calibrate(
     run: RunName,
     metric: str,
-    labels: Annotated[str, typer.Option(metavar="COLUMN", help="The column of people's labels.")],
+    labels: Annotated[
+        str, typer.Option(metavar="NAME", help="A label set, or a column of labels.")
+    ],
+    against: Annotated[
+        str | None,
+        typer.Option(
+            metavar="OTHER", help="A metric to compare with, or RUN:METRIC of another run."
+        ),
+    ] = None,
+    word_map: WordMap = None,
     json: Json = False,
     outputs: Outputs = None,
 ) -> None:
     """Measure how far a judge agrees with people."""
     from evalpipe.cli.rows import print_calibration
     from evalpipe.results.calibration import calibrate as measure
+    from evalpipe.results.labels.words import read_mapping
     from evalpipe.results.store import find_run
 
-    found = measure(find_run(run, outputs, sure=True), metric, labels)
+    mapping = read_mapping(word_map or [])
+    found = measure(find_run(run, outputs, sure=True), metric, labels, against, mapping, outputs)
+    for text in found["notes"]:
+        note(text)
     print_json(found) if json else print_calibration(found)
 
 

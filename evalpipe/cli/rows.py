@@ -9,7 +9,8 @@ from evalpipe.cli.tables import Cell, line, table
 from evalpipe.core.score import TARGET_FAILED, USER_FAILED
 from evalpipe.core.table import rows_of
 from evalpipe.core.values import preview
-from evalpipe.report import ranking, transcripts, wording
+from evalpipe.report import transcripts, wording
+from evalpipe.report.rows import ranking
 from evalpipe.results.run import Run
 from evalpipe.results.store import label, status_of
 
@@ -98,9 +99,9 @@ def print_runs(runs: Sequence[Run], metric: str | None) -> None:
         if metric:
             value, ends = wording.figure(run, metric)
             own = [wording.number(value), wording.interval(ends)]
-        rows.append([run.id, run.name, *own, label(run.summary["overrides"])])
+        rows.append([run.id, run.name, *own, label(run.summary["overrides"]), wording.origin(run)])
     middle = [metric, "95% interval"] if metric else ["rows", "status"]
-    table(["id", "name", *middle, "overrides"], rows, right=[2])
+    table(["id", "name", *middle, "overrides", "origin"], rows, right=[2])
 
 
 def print_calibration(found: dict[str, Any]) -> None:
@@ -119,12 +120,23 @@ def print_calibration(found: dict[str, Any]) -> None:
             ["corrected mean", wording.number(corrected["mean"]), wording.interval(corrected["ci"])]
         )
     table(None, figures, right=[1])
+    if against := found.get("against"):
+        line()
+        both = f"{wording.number(against['own'])} against {wording.number(against['other'])}"
+        change = wording.number(against["difference"], signed=True)
+        change += f", {wording.interval(against['ci'], signed=True)}"
+        other = against["metric"] + (
+            "" if against["run"] == found["run"] else f" of {against['run']}"
+        )
+        told = f" against {other}: {against['figure']} {both} ({change}) on {against['n']:,} rows"
+        line((against["verdict"], "bold"), told)
     if confusion := found.get("confusion"):
         line()
         counts = ([person, *(f"{n:,}" for n in row.values())] for person, row in confusion.items())
         table(["people ↓  judge →", *confusion], counts, right=range(1, len(confusion) + 1))
     line()
-    line(f"{wording.plural(found['disagreeing'], 'row')} where they disagree")
+    more = "; the first 8 are" if found["disagreeing"] > 8 else ""
+    line(f"{wording.plural(found['disagreeing'], 'row')} where they disagree{more}")
     rows = (
         [
             row["row_id"],

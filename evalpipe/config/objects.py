@@ -200,7 +200,7 @@ class Builder:
         options = self._options("target", spec)
         options |= {"concurrency": spec.concurrency, "rpm": spec.rpm}
         if spec.http:
-            return http_target(spec.http.model_dump(), **options)
+            return http_target(spec.http.model_dump(), whole.conversation is not None, **options)
         if spec.run_fn is not None:
             with at("run_fn"):
                 fn = self._function(TARGET, spec.run_fn)

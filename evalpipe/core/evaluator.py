@@ -1,7 +1,7 @@
 """The one Evaluator type."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, get_args, overload
@@ -84,6 +84,10 @@ class Evaluator:
     has_completion_function: bool = False
     templates: tuple[Template, ...] = ()
     """A judge's prompt."""
+    check_expected: Callable[[Iterable[Any]], None] | None = None
+    """A check of its params against every row's `expected`, which raises UsageError."""
+    choices: Mapping[str, float | None] | None = None
+    """The labels that a judge picks from, with their scores."""
     reads: Reads | None = None
     """What a built-in is given of a conversation. Your function's `output: str` is its reply."""
     each: Literal["turn"] | None = None

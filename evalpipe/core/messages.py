@@ -197,6 +197,8 @@ def _message(item: dict[str, Any], role: str) -> list[Message]:
         _check_is_empty(item)
     if others and not own and not calls:
         return others
+    if others and role == "assistant":  # tools that the provider ran, between its own words
+        return [part for part in parts if part.text or part.tool_calls or part.role == "tool"]
     return [*others, Message(role, "".join(part.text for part in own), calls)]
 
 
@@ -240,7 +242,10 @@ def _part(part: dict[str, Any], role: str) -> list[Message]:
     if kind.endswith("_call"):  # a tool that the provider runs, such as web_search_call
         name, arguments = part.get("name", kind.removesuffix("_call")), part.get("action")
         arguments = unpacked(part.get("arguments", arguments))
-        return [Message("assistant", "", [ToolCall(name, arguments, _first(part, _ID_KEYS))])]
+        call = ToolCall(name, arguments, _first(part, _ID_KEYS))
+        result = _first(part, ("output", "error", "results"))
+        answer = [] if result is None else [Message("tool", _result_text(result), [], call.id)]
+        return [Message("assistant", "", [call]), *answer]
     kinds = [kind] if kind else list(part)
     if any(map(_MEDIA_PART.fullmatch, kinds)):
         return [Message(role)]

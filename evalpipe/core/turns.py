@@ -35,9 +35,9 @@ class TurnSplitter:
     def __call__(self, conversation: Any) -> dict[str, Any]:
         if (items := messages_in(conversation)) is None:
             raise Misfit(f'"output" got {preview(repr(conversation))}, which has no turns')
-        turns = [
-            {name: self._value(name, turn) for name in self.names} for turn in answered_turns(items)
-        ]
+        answered = answered_turns(items)
+        asked = [turn for turn in answered if turn.asked] or answered  # a greeting answers nothing
+        turns = [{name: self._value(name, turn) for name in self.names} for turn in asked]
         is_cut_short = isinstance(conversation, dict) and conversation.get("ended") == "max_turns"
         return {"turns": turns, "is_cut_short": is_cut_short}
 

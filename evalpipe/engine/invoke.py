@@ -26,6 +26,7 @@ from evalpipe.engine.chunk import Slot
 from evalpipe.engine.plan import Stage, Work
 from evalpipe.llm.exchange import UNSEEN_CLIENT, end_call, has_unanswered
 from evalpipe.llm.ledger import Status
+from evalpipe.llm.seen_calls import seen_calls
 from evalpipe.llm.session import Session
 from evalpipe.traces import conventions, recording
 
@@ -274,7 +275,11 @@ class TargetJob(Job[Target]):
         if call.spans:
             recorded = sorted(call.spans, key=lambda span: span["start"])
             outcome.trace = {"spans": recorded, "documents": conventions.retrieved(recorded)}
-            if traced := conventions.tool_calls(recorded):
+            outcome.trace_id = call.linked_trace or call.trace_id
+            is_hidden = self.work.runs_user_code and not call.dialogue
+            if traced := conventions.tool_calls(recorded) or (
+                is_hidden and seen_calls(call.exchanges)
+            ):
                 calls = [{"name": each.name, "arguments": each.arguments} for each, _ in traced]
                 outcome.trace["tool_calls"] = calls
         measured = [seconds for seconds in call.first_tokens if seconds is not None]

@@ -21,6 +21,11 @@ def of_stage(run: StageRun) -> list[str]:
             f"{wording.plural(stats.fallbacks, 'row')}, which count in the scores. "
             "Run again to retry them."
         )
+    if getattr(run, "may_hide_calls", False) and stats.done > stats.errors:
+        notes.append(
+            "the target gave only text, and no request or span of it was seen, so it counts as "
+            "calling no tool. If it does call tools, have it return its messages."
+        )
     if cut_short := stats.endings["max_turns"]:
         talks = wording.plural(cut_short, "conversation")
         notes.append(f"{talks} reached max_turns, and count in the scores as they stood then.")

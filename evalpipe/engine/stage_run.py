@@ -139,6 +139,8 @@ class TargetRun(StageRun):
     def __init__(self, stage: Stage[Target], plan: Plan, command: Command) -> None:
         super().__init__(stage, plan, command)
         self.job = TargetJob.of(stage, plan.session, self.reads)
+        self.may_hide_calls = any(each.work.reads == "messages" for each in plan.evaluators)
+        """Whether calls are scored, and every row so far has shown nothing but text."""
         self.user_stats: StageStats | None = None
         if stage.conversation and stage.conversation.simulator:
             self.user_stats = StageStats(len(plan.samples), plan.session.ledger.accounts[USER])
@@ -154,6 +156,10 @@ class TargetRun(StageRun):
         if self.stage.conversation and not is_error:
             self.stats.endings[outcome.value["ended"]] += 1
             self.stats.turns += outcome.value["turns"]
+        if self.may_hide_calls and not is_error:
+            shown = outcome.value["tool_calls"] if self.stage.conversation else outcome.value
+            is_text = not shown or isinstance(shown, str)
+            self.may_hide_calls = is_text and not (outcome.trace and outcome.trace["spans"])
         if user and self.user_stats:
             self.user_stats.count(user, is_cached or user.all_replayed, is_users_error)
             self.user_stats.reused_requests += user.requests if is_cached else 0

@@ -1,11 +1,13 @@
 """Metrics of what an agent did: the tools that it called, and the state that it left."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
-from evalpipe.core.errors import RowError, UsageError
+from evalpipe.core.errors import RowError, UsageError, suggest
 from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.fields import Field
 from evalpipe.core.messages import ToolCall, UnknownShape, read_tool_calls
@@ -113,6 +115,20 @@ class _Calls:
         told = f"{right} of {len(made)} calls match, of {len(wanted)} that were expected"
         return Score(2 * right / (len(made) + len(wanted)) if made or wanted else 1, None, told)
 
+    def check_only(self, expected: Iterable[Any]) -> None:
+        """A misspelt name in `only` would leave out the very calls that are to be checked."""
+        names: set[str] = set()
+        for cell in expected:
+            with suppress(RowError):
+                names.update(call.name for call in _expected_calls(cell))
+        left_out = sorted(name for name in names if not _is_among(name, self.only or ()))
+        for pattern in self.only or ():
+            is_unused = not any(fnmatchcase(name, pattern) for name in names)
+            is_slip = get_close_matches(pattern, left_out, 1, 0.85) or len(left_out) == len(names)
+            if names and is_unused and is_slip:
+                message = f'has "{pattern}" in `only`, which no expected call has as its name.'
+                raise UsageError(message + suggest(pattern, left_out), ("params", "only"))
+
     def _counted(self, calls: list[ToolCall]) -> list[ToolCall]:
         return [call for call in calls if not self.only or _is_among(call.name, self.only)]
 
@@ -163,9 +179,10 @@ class _Calls:
         return pairs
 
 
-def _of_calls(fn: Any, needs_expected: bool = True) -> Evaluator:
+def _of_calls(calls: _Calls, fn: Any, needs_expected: bool = True) -> Evaluator:
     fields = (Field("output"), Field("expected", Any, needs_expected), Field("trace", Any, False))
-    return Evaluator(fn, "", fields, bounds=(0, 1), scores=(), cheap=True, reads="messages")
+    made = Evaluator(fn, "", fields, bounds=(0, 1), scores=(), cheap=True, reads="messages")
+    return replace(made, check_expected=calls.check_only) if calls.only else made
 
 
 @family.factory
@@ -191,7 +208,7 @@ def tool_calls_match(
         raise UsageError("has `arguments: subset`, but `check_arguments` is off.", ("params",))
     if not check_arguments:
         calls = replace(calls, arguments="ignore")
-    return _of_calls(calls.match, needs_expected=not forbid)
+    return _of_calls(calls, calls.match, needs_expected=not forbid)
 
 
 @family.factory
@@ -200,7 +217,8 @@ def tool_calls_f1(*, arguments: Arguments = "exact", only: list[str] | None = No
 
     Calls match as in `tool_calls_match`. If none is due and none is made, the score is 1.
     """
-    return _of_calls(_Calls(arguments, only).f1)
+    calls = _Calls(arguments, only)
+    return _of_calls(calls, calls.f1)
 
 
 @family.metric()

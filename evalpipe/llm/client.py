@@ -157,6 +157,7 @@ class Client:
             or (has_parts and reads_remotely("", {"messages": messages})),
             blocks_loop=blocks_loop,
             is_batched=self.settings.batch,
+            tool_messages=messages if tools or "tools" in self.settings.params else None,
             context_size=self.settings.params.get("num_ctx"),
         )
         send = partial(self._chat, messages, tools, schema, logprobs)

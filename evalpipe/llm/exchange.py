@@ -54,6 +54,8 @@ class Request:
     is_batched: bool = False
     context_size: int | None = None
     """The `num_ctx` that it sets for Ollama."""
+    tool_messages: Sequence[Any] | None = None
+    """If it offers the model tools, its messages in the provider's own shape."""
 
 
 class Exchange:
@@ -73,6 +75,8 @@ class Exchange:
         self.stored: StoredReply | None = None
         self.failure: Any = None
         """What the app was given, if the request failed."""
+        self.whole_reply: Sequence[Any] = ()
+        """The reply to a request with tools, unless it came as a stream."""
         self.gives_id = False
         self.names_expired_id = False
         self.close_stream: Callable[[], None] | None = None
@@ -250,6 +254,8 @@ class Exchange:
         call, session = self.call, self.call.session
         self.status = status
         self.stop_waiting()
+        if reading and self.request.tool_messages is not None and not self.request.is_stream:
+            self.whole_reply = reading.events[:1]
         if self.key and not self.stored and session.replies:
             session.replies.release(self.key)
         if status in (Status.FAILED, Status.REFUSED):

@@ -275,6 +275,14 @@ class Recognised:
         """Whether later requests can name this one's reply by an id."""
         return self.protocol.interpret is _responses
 
+    @property
+    def tool_messages(self) -> list[Any] | None:
+        """If it offers the model tools, its messages as they are."""
+        if not any(map(self.body.get, ("tools", "functions", "toolConfig"))):
+            return None
+        given = (self.body.get(key) for key in ("messages", "input", "contents"))
+        return next((each for each in given if isinstance(each, list)), [])
+
     def messages(self) -> list[dict[str, Any]]:
         """The role and the text of each message, for a trace."""
         body, found = self.body, []

@@ -16,7 +16,7 @@ def _place(value: float, low: float, high: float) -> float:
     return round(100 * min(1, max(0, (value - low) / (high - low))), 2) if high > low else 50.0
 
 
-def _bar(value: float | None, ends: Any, low: float, high: float) -> dict[str, float] | None:
+def bar(value: float | None, ends: Any, low: float, high: float) -> dict[str, float] | None:
     if value is None:
         return None
     left, right = (_place(end, low, high) for end in ends or (value, value))
@@ -34,7 +34,7 @@ def axis(sweep: Sweep, name: str) -> tuple[float, float]:
 
 
 def estimate(run: Run, name: str, ends: tuple[float, float]) -> dict[str, float] | None:
-    return _bar(*wording.figure(run, name), *ends)
+    return bar(*wording.figure(run, name), *ends)
 
 
 def histogram(run: Run, name: str, ends: tuple[float, float]) -> list[dict[str, Any]]:
@@ -62,7 +62,7 @@ def difference(sweep: Sweep, comparison: dict[str, Any]) -> dict[str, float] | N
     ]
     ends = [end for each in alike for end in each["ci"] or [each["difference"] or 0]]
     reach = 1.05 * max(map(abs, ends))
-    return _bar(comparison["difference"], comparison["ci"], -reach, reach)
+    return bar(comparison["difference"], comparison["ci"], -reach, reach)
 
 
 def tradeoff(sweep: Sweep) -> dict[str, Any] | None:
@@ -83,7 +83,7 @@ def tradeoff(sweep: Sweep) -> dict[str, Any] | None:
         unit = "the target's mean latency"
         shown = wording.duration(max(xs) * 1.15)
     plots = []
-    for name in [name for name in shared if sweep[0].metric(name).bounded()][:6]:
+    for name in [name for name in shared if sweep[0].metric(name).bounded()]:
         figures = [wording.figure(run, name) for run in sweep]
         if ends := [end for value, ci in figures if value is not None for end in ci or [value]]:
             margin = (max(ends) - min(ends)) * 0.1 or 0.05
@@ -91,9 +91,9 @@ def tradeoff(sweep: Sweep) -> dict[str, Any] | None:
             low, high = max(least, min(ends) - margin), min(most, max(ends) + margin)
             points = [
                 {"run": number, "x": _place(x, 0, max(xs) * 1.15), "value": wording.number(value)}
-                | bar
+                | place
                 for number, (x, (value, ci)) in enumerate(zip(xs, figures, strict=True))
-                if (bar := _bar(value, ci, low, high))
+                if (place := bar(value, ci, low, high))
             ]
             plots.append({"name": name, "points": points, "low": low, "high": high})
     return {"title": title, "unit": unit, "most": shown, "plots": plots} if plots else None

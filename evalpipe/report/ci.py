@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from xml.etree import ElementTree
 
-from evalpipe.report import wording
+from evalpipe.report import overview, wording
 from evalpipe.results.sweep import Sweep
 
 
@@ -53,7 +53,7 @@ def markdown(sweep: Sweep) -> str:
     outcome = "passed" if sweep.passed else "a gate failed" if is_whole else "incomplete"
     has_gates = any(run.summary["gates"] for run in sweep)
     ending = f": {'✅' if sweep.passed else '❌'} {outcome}" if has_gates or not is_whole else ""
-    lines = [f"### {_text(sweep[0].name)}{ending}", ""]
+    lines = [f"### {_text(sweep[0].name)}{ending}", "", _text(overview.headline(sweep)), ""]
     lines += _table(
         ["Metric", "Candidate", "Difference", "Interval", "p", "Verdict"],
         (

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +22,25 @@ _NUMBER = re.compile(r"\s*[-+]?(\d[\d,]*\.?\d*|\.\d+)?([eE][-+]?\d+)?%?\s*")
 
 
 def export(run: Run, path: Path) -> list[str]:
-    """Write CSV, TSV, xlsx, JSON Lines or Parquet, by the extension. Gives notes for the user."""
-    writers = {".csv": _csv, ".tsv": _csv, ".xlsx": _sheet, ".jsonl": _lines, ".parquet": _parquet}
-    if (suffix := path.suffix.lower()) not in writers:
-        raise UsageError(f"{path} should end in one of: {', '.join(writers)}.")
+    """Write a run's rows and scores. Gives notes for the user."""
     if path.resolve() in (Path(file).resolve() for file in run.summary["dataset"].get("files", ())):
         raise UsageError(f"{path} is the run's own dataset. Export to another name.")
+    _writer(path)
+    return write_table_file(_table(run), path)
+
+
+def write_table_file(table: Table, path: Path) -> list[str]:
+    """Write CSV, TSV, xlsx, JSON Lines or Parquet, by the extension. Gives notes for the user."""
+    write = _writer(path)
     with published(path) as draft:
-        return writers[suffix](_table(run), draft, suffix) or []
+        return write(table, draft, path.suffix.lower()) or []
+
+
+def _writer(path: Path) -> Callable[[Table, Path, str], list[str] | None]:
+    writers = {".csv": _csv, ".tsv": _csv, ".xlsx": _sheet, ".jsonl": _lines, ".parquet": _parquet}
+    if path.suffix.lower() not in writers:
+        raise UsageError(f"{path} should end in one of: {', '.join(writers)}.")
+    return writers[path.suffix.lower()]
 
 
 def _table(run: Run) -> Table:

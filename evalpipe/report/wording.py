@@ -10,6 +10,13 @@ from evalpipe.results.sweep import Sweep
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
 
+ENDINGS = {
+    "user": "ended by the user",
+    "script": "ran to the script's end",
+    "max_turns": "reached max_turns",
+    "error": "failed",
+}
+
 
 def printable(text: object) -> str:
     """Without the characters that would drive a terminal, or that XML forbids."""
@@ -82,13 +89,17 @@ def title(run: Run, name: str) -> str:
     return f"{name}{'' if is_plain else ' ' + definition['aggregate']}{arrow}"
 
 
-def details(run: Run, name: str) -> str:
-    """What else there is to say of a metric: its other aggregates, labels and flaky rows."""
+def other_aggregates(run: Run, name: str) -> list[str]:
     figures, first = run.summary["metrics"][name], run.summary["definitions"][name]["aggregate"]
     others = {
         k: v for k, v in figures.items() if isinstance(v, float) and k not in (first, "value")
     }
-    parts = [f"{key} {number(value)}" for key, value in others.items()]
+    return [f"{key} {number(value)}" for key, value in others.items()]
+
+
+def details(run: Run, name: str) -> str:
+    """What else there is to say of a metric: its other aggregates, labels and flaky rows."""
+    figures, parts = run.summary["metrics"][name], other_aggregates(run, name)
     parts += [f"{label} {count:,}" for label, count in list(figures.get("labels", {}).items())[:4]]
     if short := figures.get("too_few_trials"):
         parts.append(f"{plural(short, 'row')} left out for too few scored trials")
@@ -118,9 +129,7 @@ def conversations(run: Run) -> str:
     """Such as "30 conversations of 2.4 turns on average: 28 ended by the user, 2 at max_turns"."""
     if not (found := run.summary.get("conversations")):
         return ""
-    ways = {"user": "ended by the user", "script": "ran to the script's end"}
-    ways |= {"max_turns": "reached max_turns", "error": "failed"}
-    ended = ", ".join(f"{count:,} {ways[way]}" for way, count in found["ended"].items() if count)
+    ended = ", ".join(f"{count:,} {ENDINGS[way]}" for way, count in found["ended"].items() if count)
     length = f" of {found['turns']:.1f} turns on average" if found["turns"] else ""
     return f"{plural(sum(found['ended'].values()), 'conversation')}{length}: {ended}"
 
@@ -181,9 +190,13 @@ def spec_changes(comparison: dict[str, Any]) -> str:
     return ", ".join(told) + (f" and {len(changes) - 4} more" if len(changes) > 4 else "")
 
 
+def commit(run: Run) -> str:
+    short = (run.summary.get("commit") or "")[:7]
+    return f"{short} with edits" if short and run.summary["dirty"] else short
+
+
 def origin(run: Run) -> str:
     """Its commit and its note, as far as it has them."""
-    commit = (run.summary.get("commit") or "")[:7]
-    if commit and run.summary["dirty"]:
-        commit += " with edits"
-    return " · ".join(filter(None, [commit and f"commit {commit}", run.summary.get("note")]))
+    return " · ".join(
+        filter(None, [commit(run) and f"commit {commit(run)}", run.summary.get("note")])
+    )

@@ -2,8 +2,7 @@
 
 import dataclasses
 import io
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -18,19 +17,18 @@ from evalpipe.core import arrow
 from evalpipe.core.columns import MISSING_TRIAL, TARGET_COLUMNS
 from evalpipe.core.errors import UsageError
 from evalpipe.core.files import published
-from evalpipe.core.score import USER_FAILED, listed, of_failed_target
 from evalpipe.core.secrets import scrubbed
 from evalpipe.core.values import dumps
 from evalpipe.data.parquet import Stored, without_secrets, write_arrow, write_table
 from evalpipe.results import gates, scoring, summary
 from evalpipe.results.baseline import Baseline
+from evalpipe.results.causes import causes_in
 from evalpipe.results.metric import ERROR, Metric
 from evalpipe.results.record import Record
 from evalpipe.results.run import FORMAT, Run
-from evalpipe.results.summary_types import ErrorCause
 
 _NAMED_FLAKY = 100
-_MOST_CAUSES = 20
+_MOST_CAUSES = 50
 
 
 def build_run(record: Record, run_id: str, folder: Path | None) -> Run:
@@ -131,6 +129,9 @@ def _summary(
             f"{failed.sum()} of {len(failed)} {unit} have errors, "
             f"and execution.max_error_rate is {record.max_error_rate:g}"
         )
+    causes = causes_in(record, ids) if failed.any() else []
+    rest = causes[_MOST_CAUSES:]
+    choices = ((each.evaluator.name, each.evaluator.choices) for each in record.scored)
     made = ("row_id", "trial", MISSING_TRIAL, *(TARGET_COLUMNS if record.has_target else ()))
     return {
         "name": record.name,
@@ -144,38 +145,15 @@ def _summary(
         "incomplete": incomplete,
         "stopped": record.stopped is not None,
         "error_rate": rate,
-        "errors": _causes(record, ids) if failed.any() else [],
+        "errors": causes[:_MOST_CAUSES],
+        "more_errors": {"causes": len(rest), "count": sum(cause["count"] for cause in rest)},
+        "choices": {name: own for name, own in choices if own and name in metrics},
         **record.facts,
         "definitions": {name: dataclasses.asdict(m.definition) for name, m in metrics.items()},
         "columns": [name for name in record.rows.columns if name not in made],
         "id_column": record.id_column,
         "fields": dict(record.fields),
     }
-
-
-def _causes(record: Record, ids: list[str]) -> list[ErrorCause]:
-    """Errors by stage and cause, the commonest first, each with one example."""
-    causes: dict[tuple[str, str], ErrorCause] = {}
-    for stage, sample, error in _own_errors(record):
-        cause = re.sub(r"(?<!HTTP )\b\d[\d.]*|'.*'|\".*\"", "_", error[:300].partition("\n")[0])
-        row_id = ids[sample // record.n_trials]
-        example = ErrorCause(stage=stage, count=0, row_id=row_id, error=error[:2000])
-        causes.setdefault((stage, cause[:60]), example)["count"] += 1
-    return sorted(causes.values(), key=lambda cause: -cause["count"])[:_MOST_CAUSES]
-
-
-def _own_errors(record: Record) -> Iterator[tuple[str, int, str]]:
-    """Each error, under the stage and the sample in which it arose. A stop is no stage's."""
-    if record.has_target:
-        for sample, error in enumerate(record.rows.column("target_error")):
-            if error and of_failed_target(error)["origin"] != "stop":
-                yield "user" if error.startswith(USER_FAILED) else "target", sample, error
-    for scored in record.scored:
-        cells = (c for batch in scored.samples.batches(["raw_scores"]) for c in batch["raw_scores"])
-        for sample, raw_scores in enumerate(cells):
-            own = (raw for raw in listed(raw_scores) if "error" in raw and "origin" not in raw)
-            if first := next(own, None):
-                yield scored.evaluator.name, sample, first["error"]
 
 
 def _gates(record: Record, run: Run, metrics: dict[str, Metric]) -> list[dict[str, Any]]:

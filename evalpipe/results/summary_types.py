@@ -94,6 +94,10 @@ class RunSummary(RunFacts):
     stopped: NotRequired[bool]
     error_rate: float
     errors: list[ErrorCause]
+    more_errors: NotRequired[dict[str, int]]
+    """How many further causes there are, and how many errors those have."""
+    choices: NotRequired[dict[str, dict[str, float | None]]]
+    """For each judge that picks a label, all its labels with their scores."""
     definitions: dict[str, dict[str, Any]]
     columns: list[str]
     id_column: str | None

@@ -1,26 +1,62 @@
 """The runs of one command or comparison."""
 
 import html
+import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalpipe.results.ranking import rank_runs
 from evalpipe.results.run import Run
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-@dataclass
+_LONGEST = 48
+"""Characters of a value in a run's label."""
+
+
+class Comparisons(list[dict[str, Any]]):
+    """A list of comparisons, each a dict, that a notebook shows as a table."""
+
+    def __init__(self, found: Sequence[dict[str, Any]], labels: dict[str, str]) -> None:
+        super().__init__(found)
+        self.labels = labels
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A line for each candidate and metric."""
+        import pandas as pd
+
+        lines = [
+            {"metric": each["metric"]}
+            | {side: self.labels[each[side]] for side in ("base", "candidate")}
+            | {"verdict": each["verdict"], "difference": each["difference"]}
+            | dict(zip(("ci_low", "ci_high"), each["ci"] or (None, None), strict=True))
+            | {key: each.get(key) for key in ("p", "paired", "rows_better", "rows_worse")}
+            | {"notes": "; ".join(each["notes"])}
+            for each in self
+        ]
+        return pd.DataFrame(lines)
+
+    def _repr_html_(self) -> str:
+        return self.to_pandas().to_html(index=False, na_rep="", float_format="{:.3g}".format)
+
+
 class Sweep:
     """A sequence of Runs, with each later one compared to the first.
 
     One that holds a single Run also stands in for it: `sweep.summary` is `sweep[0].summary`.
     """
 
-    runs: Sequence[Run]
-    comparisons: list[dict[str, Any]] = field(default_factory=list)
-    report: Path | None = None
+    def __init__(self, runs: Sequence[Run], comparisons: Sequence[dict[str, Any]] = ()) -> None:
+        self.runs = list(runs)
+        self.report: Path | None = None
+        labels = {run.id: label for run, label in zip(self.runs, self.labels, strict=True)}
+        self.comparisons = Comparisons(comparisons, labels)
+
+    def __repr__(self) -> str:
+        return f"<Sweep of {self.runs}>"
 
     def __len__(self) -> int:
         return len(self.runs)
@@ -38,9 +74,20 @@ class Sweep:
 
     def _repr_html_(self) -> str:
         titles = (f"<h4>{html.escape(label)}</h4>" for label in self.labels)
-        return "".join(
-            title + run._repr_html_() for title, run in zip(titles, self.runs, strict=True)
-        )
+        tables = (title + run._repr_html_() for title, run in zip(titles, self.runs, strict=True))
+        return (self.comparisons._repr_html_() if self.comparisons else "") + "".join(tables)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """Each run's `to_pandas()`, one below another. Of several, `run` says which is which."""
+        import pandas as pd
+
+        frames = [run.to_pandas() for run in self.runs]
+        if len(frames) == 1:
+            return frames[0]
+        for frame, label in zip(frames, self.labels, strict=True):
+            frame.rename(columns={"run": "data_run"}, inplace=True)
+            frame.insert(0, "run", label)
+        return pd.concat(frames, ignore_index=True)
 
     @property
     def passed(self) -> bool:
@@ -62,9 +109,14 @@ class Sweep:
         ]
         short = {key: key.rpartition(".")[2] for key in varied}
         short = short if len(set(short.values())) == len(short) else {key: key for key in varied}
+        texts = {
+            key: _told_apart([str(own[key]) for own in overrides if key in own]) for key in varied
+        }
         options = (
             [
-                " ".join(f"{short[key]}={own[key]}" for key in varied if key in own)
+                " ".join(
+                    f"{short[key]}={texts[key][str(own[key])]}" for key in varied if key in own
+                )
                 for own in overrides
             ],
             [run.name for run in self.runs],
@@ -82,6 +134,19 @@ class Sweep:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        found = {"runs": [run.summary for run in self.runs], "comparisons": self.comparisons}
+        found = {"runs": [run.summary for run in self.runs], "comparisons": list(self.comparisons)}
         found["ranking"] = self.ranking
         return found | ({"report": str(self.report)} if self.report else {})
+
+
+def _told_apart(values: list[str]) -> dict[str, str]:
+    """Long values, such as prompts, cut to the part where each first differs from the others."""
+    shown = {}
+    for value in values:
+        others = (other for other in values if other != value)
+        shared = max((len(os.path.commonprefix([value, other])) for other in others), default=0)  # noqa: RUF071
+        start = max(value.rfind(" ", 0, shared) + 1, shared - _LONGEST // 2)
+        rest = " ".join(value[start:].split())
+        cut = rest if len(rest) <= _LONGEST else f"{rest[: _LONGEST - 1]}…"
+        shown[value] = value if len(value) <= _LONGEST else ("…" if start else "") + cut
+    return shown

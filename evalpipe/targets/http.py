@@ -176,7 +176,7 @@ def _body_of(http: Mapping[str, Any]) -> Any:
         raise UsageError(message, ("http", "body")) from None
 
 
-def http_target(http: Mapping[str, Any], **options: Any) -> Target:
+def http_target(http: Mapping[str, Any], is_conversation: bool, **options: Any) -> Target:
     """`http` has the url, method, headers, body, output and stream of a spec."""
     url = http["url"]
     method = http["method"].upper()
@@ -185,15 +185,16 @@ def http_target(http: Mapping[str, Any], **options: Any) -> Target:
         message = "needs a url that starts with http:// or https:// and a fixed host."
         raise UsageError(message, ("http", "url"))
     if body is None and method != "GET" and not Template(url).variables:
-        body = {"input": "{input}"}
+        names = ("input", "session", "messages") if is_conversation else ("input",)
+        body = {name: f"{{{name}}}" for name in names}
     if http["output"]:
         reply_path(http["output"])
     stream = None
     if (given := http["stream"]) is not None:
         stream = StreamFormat(reply_path(given["text"]) if given["text"] else None, given["done"])
     templates = tuple(map(Template, _texts([url, http["headers"], body])))
-    names = dict.fromkeys(name for template in templates for name in template.variables)
+    slots = dict.fromkeys(name for template in templates for name in template.variables)
     limits = (options.get("concurrency"), options.get("rpm"))
     fn = ServiceCall(url, method, http["headers"], body, http["output"], stream, *limits)
-    fields = tuple(map(Field, names))
+    fields = tuple(map(Field, slots))
     return ServiceTarget(fn, fields, "http", templates=templates, **options)

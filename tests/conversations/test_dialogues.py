@@ -7,6 +7,7 @@ import time
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
+import openai
 import pytest
 
 import evalpipe as ep
@@ -270,9 +271,11 @@ HANGING = """
 
     def blocking(input):
         time.sleep(100 if input == "three" else 0.6)
+        return input
 
     async def waiting(input):
         await asyncio.sleep(100 if input == "three" else 0.6)
+        return input
 """
 WAYS = [
     ("blocking", {}),
@@ -402,6 +405,8 @@ def test_tool_spans_serve_as_the_calls():
         ({"data": [*ROWS, {"turns": []}]}, "row 2: it has no message from the user"),
         ({"conversation": {"turns": "turn"}}, 'Did you mean "turns"'),
         ({"conversation": {"user": "{expected}"}}, "needs a model"),
+        ({"conversation": {"user": "expected"}}, 'write "{expected}"'),
+        ({"evaluators": ["state_match"]}, "Set `target.environment`"),
         ({"conversation": {"user": "x", "turns": "turns"}}, "exactly one of user, turns"),
         ({"run_fn": lambda turns: 1 / 0}, "never given what the user says"),
         ({"run_fn": lambda input, environment: 1 / 0}, "`target.environment` is not set"),
@@ -420,6 +425,53 @@ def test_a_mistake_is_refused_before_any_turn(changes, message):
     }
     with pytest.raises(ep.UsageError, match=message):
         ep.evaluate(**given | changes)
+
+
+@pytest.mark.parametrize("conversation", [None, SCRIPT])
+def test_the_calls_that_the_model_asked_for_count_if_the_agent_returns_only_text(
+    server, conversation
+):
+    calls = [{"id": "c", "type": "function", "function": {"name": "cancel", "arguments": "{}"}}]
+    server.script = lambda request: (
+        Answer(completion(None, "tool_calls", tool_calls=calls))
+        if request.json["messages"][-1]["role"] == "user"
+        else "ok"
+    )
+
+    def agent(input):
+        client, messages = (
+            openai.OpenAI(base_url=server.url, api_key="k"),
+            [{"role": "user", "content": input}],
+        )
+        tools = [{"type": "function", "function": {"name": "cancel"}}]
+        while (
+            said := client.chat.completions.create(model="m", messages=messages, tools=tools)
+            .choices[0]
+            .message
+        ).tool_calls:
+            messages += [said, {"role": "tool", "tool_call_id": "c", "content": "gone"}]
+        return said.content
+
+    each = {
+        "safe": {"use": "tool_calls_match", "params": {"forbid": ["cancel"]}},
+        "right": "tool_calls_match",
+    }
+    rows = [{"input": "a", "turns": ["a"], "expected": ["cancel"]}]
+    result = ep.evaluate(rows, each, agent, conversation=conversation)
+    assert [figures["mean"] for figures in result.metrics.values()] == [0, 1]
+    assert not conversation or result.rows["output"][0]["messages"][2]["content"] == "gone"
+    unseen = ep.evaluate(rows, each, str.upper, conversation=conversation)
+    assert "counts as calling no tool" in unseen.summary["notes"][0]
+
+
+def test_a_row_that_times_out_after_a_request_keeps_its_trace(server):
+    def agent(input):
+        ep.Model(**server.model()).complete(input)
+        time.sleep(2)
+
+    result = ep.evaluate(ROWS, ["contains"], agent, conversation=SCRIPT, timeout=0.3)
+    assert result.rows["target_error"][0].startswith("turn 1: timeout")
+    assert len(result.rows["trace"][0]["spans"]) == 1
 
 
 def test_a_reply_of_an_unknown_shape_is_an_error():

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from support import reference_data, verdict
 
 import evalpipe as ep
+from evalpipe.core.transcripts import transcript
 
 
 def call(name, **arguments):
@@ -153,6 +154,30 @@ def test_calls_pair_as_well_as_any_order_would(made, expected):
     size = len(made) + len(expected)
     assert score("tool_calls_f1", record).score == (2 * best / size if size else 1)
     assert score("tool_calls_match", record).score == (2 * best == size)
+
+
+def test_a_misspelt_name_in_only_is_refused():
+    rows = [{"output": [B], "expected": [A, B]}]
+    with pytest.raises(ep.UsageError, match='Did you mean "update_a"'):
+        ep.evaluate(rows, [ep.builtin("tool_calls_match", only=["look", "updat_a"])])
+    assert ep.evaluate(rows, [ep.builtin("tool_calls_match", only=["update_a", "delete"])]).passed
+
+
+def test_a_tool_that_the_provider_ran_has_its_result_in_order():
+    blocks = [
+        {"type": "mcp_tool_use", "id": "m", "name": "f", "input": {}},
+        {"type": "mcp_tool_result", "tool_use_id": "m", "content": "r"},
+        {"type": "text", "text": "done"},
+    ]
+    items = [{"type": "mcp_call", "id": "m", "name": "f", "arguments": "{}", "output": "r"}]
+    for answer in (
+        [{"role": "assistant", "content": blocks}],
+        [*items, {"role": "assistant", "content": "done"}],
+    ):
+        assert (
+            transcript([*chat("q"), *answer])
+            == "user: q\nassistant calls: f()\nresult of f: r\nassistant: done"
+        )
 
 
 def test_state_match_names_the_paths_that_differ():

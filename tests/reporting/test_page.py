@@ -1,109 +1,260 @@
-"""report.html in a real browser."""
+"""The page of a run, in a real browser: as report.html, and in the app."""
 
-import os
-import shutil
+import re
+import urllib.request
+from pathlib import Path
 
+import pandas as pd
+import pydantic
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect
 
 import evalpipe as ep
+from evalpipe.report.overview import headline
+from evalpipe.results.sweep import Sweep
 
 MARKUP = '</script><script>window.hit=1</script><img src=x onerror="window.hit=1"><!--'
 
 
-@pytest.fixture(scope="module")
-def browser():
-    path = next(
-        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-    )
-    if not path and not os.environ.get("CI"):
-        pytest.skip("there is no Chromium on PATH")
-    quiet = [
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--disable-quic",
-    ]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path or "chromium", args=quiet)
-
-
 @pytest.fixture
-def open_report(browser):
-    """Every page must end with no console error and no request but for itself."""
-    page, faults = browser.new_page(viewport={"width": 1366, "height": 768}), []
-    page.on("console", lambda message: faults.append(message.text))
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("request", lambda request: request.url.endswith(".html") or faults.append(request.url))
-
-    def opened(path):
-        page.goto(path.resolve().as_uri())
+def open_report(new_page):
+    def opened(result):
+        page = new_page(
+            (getattr(result, "report", None) or result.path / "report.html").resolve().as_uri()
+        )
+        page.wait_for_selector(".row")
         return page
 
-    yield opened
-    page.close()
-    assert not faults
+    return opened
 
 
-def ids(page):
-    return page.locator(".row > td:first-child").all_inner_texts()
+@pytest.fixture(params=["file", "app"])
+def open_either(request, open_report, new_page, start_app):
+    def opened(result):
+        if request.param == "file":
+            return open_report(result)
+        runs = result if isinstance(result, Sweep) else [result]
+        page = new_page(start_app().at("/runs", id=[run.id for run in runs]))
+        page.wait_for_selector(".row")
+        return page
+
+    return opened
 
 
-def test_sort_filter_search_and_open_a_row(open_report):
+def shows(page, *ids):
+    expect(page.locator(".row > .id")).to_have_text(list(ids))
+
+
+def test_sort_filter_search_and_open_a_row(open_either):
     def answer(question, trial):
         with ep.traces.span("look up", kind="retriever") as step:
             step.set_output(["a found passage"])
-        return {"good": "right", "bad": "wrong", "flaky": ["right", "wrong"][trial]}[question]
+        return {
+            "answer": {"good": "right", "bad": "wrong", "flaky": ["right", "wrong"][trial]}[
+                question
+            ]
+        }
 
     def judge(output):
-        return (output == "right", output, f"it was {output}")
+        return (output["answer"] == "right", output["answer"], f"it was {output['answer']}")
 
-    rows = [{"id": name, "input": name} for name in ("good", "flaky", "bad", "broken")]
-    run = ep.evaluate(rows, [judge], answer, n_trials=2, gates={"judge": {"min": 0.9}})
-    page = open_report(run.path / "report.html")
-    assert all(
-        text in page.inner_text("main")
-        for text in ("6 of 8 scored, 2 errors", "KeyError", "✗ judge")
+    topics = {"good": "a", "flaky": "b", "bad": "a", "broken": "b"}
+    rows = [{"id": name, "input": name, "topic": topic} for name, topic in topics.items()]
+    page = open_either(
+        ep.evaluate(rows, [judge], answer, n_trials=2, gates={"judge": {"min": 0.9}})
     )
-    assert page.locator("#metrics").bounding_box()["y"] < 400
-    assert ids(page) == ["broken", "bad", "flaky", "good"]
-    for wanted in (["bad", "flaky", "good", "broken"], ["good", "flaky", "bad", "broken"]):
-        page.get_by_role("button", name="judge").click()
-        assert ids(page) == wanted
-    for name, wanted in (("Failed", "bad"), ("Errored", "broken"), ("Flaky", "flaky")):
+    assert all(text in page.inner_text("main") for text in ("6 of 8 scored", "KeyError", "✗ judge"))
+    shows(page, "broken", "bad", "flaky", "good")
+    page.get_by_label("Order").select_option("judge")
+    shows(page, "bad", "flaky", "good", "broken")
+    page.get_by_role("button", name="Reverse").click()
+    shows(page, "good", "flaky", "bad", "broken")
+    for name, wanted in (("Failed 1", "bad"), ("Errored 1", "broken"), ("Flaky 1", "flaky")):
         page.get_by_role("button", name=name).click()
-        assert ids(page) == [wanted]
+        shows(page, wanted)
         page.get_by_role("button", name=name).click()
+    page.get_by_label("By topic").select_option("topic is a")
+    shows(page, "good", "bad")
+    page.get_by_label("Metric", exact=True).select_option("judge: failed")
+    shows(page, "bad")
+    for link, wanted in (
+        ("2 errors", ["broken"]),
+        ("wrong 3", ["bad", "flaky"]),
+        ("2", ["broken"]),
+    ):
+        page.get_by_role("link", name=link, exact=True).click()
+        shows(page, *wanted)
+    page.get_by_role("link", name="Rows", exact=True).click()
     page.keyboard.press("/")
-    page.keyboard.type("WAS WRONG")
-    assert ids(page) == ["flaky", "bad"]
+    page.keyboard.type("answer")
+    shows(page)
+    page.fill("#search", "WAS WRONG")
+    shows(page, "bad", "flaky")
     page.locator(".row").first.focus()
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
-    assert page.locator(".detail .side").count() == 2
-    assert "it was wrong" in page.inner_text(".detail")
+    page.reload()
+    shows(page, "bad", "flaky")
+    expect(page.locator(".detail .side")).to_have_count(2)
+    assert page.locator(".detail :is(ins, del)").count() == 0
     page.locator(".trace > summary").first.click()
     page.get_by_text("look up").first.click()
     assert "a found passage" in page.inner_text(".detail")
+    page.go_back()
+    expect(page.locator(".detail")).to_have_count(0)
 
 
-def test_a_sweep_puts_regressions_first_with_a_word_diff(project, open_report):
-    project.write(
-        "app.py",
-        'def answer(q, city):\n    return f\'It is in {city if q == "c" else "Oslo"} today\'',
+def test_a_few_thousand_long_rows_are_whole(open_report):
+    rows = [
+        {"input": str(n), "output": f"{'step ' * 368}so it is {n}!", "expected": "7"}
+        for n in range(3000)
+    ]
+    page = open_report(ep.evaluate(rows, ["contains"]))
+    page.fill("#search", "so it is 2777!")
+    expect(page.locator("#count")).to_have_text("1 of 3,000 rows")
+    page.click(".row")
+    assert page.inner_text(".output") == rows[2777]["output"]
+
+
+def test_empty_answers_errors_and_many_trials_are_shown_as_they_are(open_report):
+    def answer(question):
+        if question == "pydantic":
+            pydantic.TypeAdapter(int).validate_python("x")
+        if question == "urllib":
+            urllib.request.urlopen("nothing://x")
+        if question != "empty":
+            raise ValueError(question)
+        return {"passages": ["Refunds"], "answer": ""}
+
+    causes = [f"cause {a}{b}" for a in "abcdefgh" for b in "abcdefg"]
+    page = open_report(
+        ep.evaluate(["pydantic", "urllib", "empty", *causes], ["json_valid"], answer, n_trials=12)
     )
-    rows = [{"id": name, "input": name, "expected": "Oslo"} for name in "abc"]
-    project.spec(dataset=rows, target="app:answer", evaluators=["contains"], group_by="id")
-    page = open_report(ep.run_spec("spec.yaml", ["target.params.city=Oslo,Rome"]).report)
-    assert "inconclusive" in page.inner_text("#verdicts")
-    assert page.locator("#tradeoff .plot b").count() == 2
-    assert ids(page)[0] == "c"
-    page.get_by_role("button", name="Changed 1").click()
-    page.locator(".row").click()
+    assert "96 more errors, of 8 other causes" in page.inner_text(".errors")
+    page.get_by_label("Order").select_option("(dataset)")
+    wanted = [
+        "ValidationError: 1 validation error for int",
+        "URLError: <urlopen error unknown",
+        "answer (empty)",
+    ]
+    expect(page.locator(".answers")).to_contain_text(wanted)
+    page.locator(".row").nth(2).click()
+    assert page.locator(".side").count() == 12
+
+
+def test_a_comparison_shows_each_runs_rows_and_references(project, open_either):
+    def run(**outputs):
+        rows = [
+            {"id": id, "input": id, "output": said, "expected": due}
+            for id, (said, due) in outputs.items()
+        ]
+        return ep.evaluate(rows, ["contains"])
+
+    same = ("x", "x")
+    base = run(same=same, gained=("no", "x"), lost=("It is in Oslo", "Oslo"))
+    candidate = run(new=same, same=same, gained=same, lost=("It is in Rome", "Bergen"))
+    sweep = Sweep([base, candidate])
+    sweep.report = Path(project.cli("compare", base.id, candidate.id, "--json").json["report"])
+    page = open_either(sweep)
+    shows(page, "lost", "gained", "same", "new")
+    for name, wanted in (("Unpaired 1", ["new"]), ("Changed 2", ["lost", "gained"])):
+        page.get_by_role("button", name=name).click()
+        shows(page, *wanted)
+        page.get_by_role("button", name=name).click()
+    page.get_by_role("link", name="1 worse").click()
+    shows(page, "lost")
+    page.click(".row")
+    assert re.search(r"expected\s+1\s+Oslo\s+2\s+Bergen", page.inner_text(".detail"))
+    assert not page.locator("del").count()
+    page.click(".diff")
     assert (page.inner_text("del").strip(), page.inner_text("ins").strip()) == ("Oslo", "Rome")
 
 
-def test_markup_in_any_field_stays_text(open_report):
+def test_a_sweep_says_which_run_is_best_and_plots_its_cost(project, server, open_report):
+    def script(request):
+        *_, level, number = request.prompt.split()
+        return "yes" if int(number) < {"a": 41, "b": 83, "c": 81}[level] else "no"
+
+    server.script = script
+    opening = "You are a careful assistant who answers each question in as few words as will do."
+    project.spec(
+        dataset=[{"input": n, "expected": "yes"} for n in range(100)],
+        model=server.model(price={"input": 1}),
+        target={"prompt": "{input}"},
+        evaluators=["exact_match"],
+    )
+    prompts = ",".join(f"'{opening} {level} {{input}}'" for level in "abc")
+    sweep = ep.run_spec("spec.yaml", [f"target.prompt={prompts}", "dataset.id=input"])
+    assert sweep.labels == [f"prompt=…{level} {{input}}" for level in "abc"]
+    page = open_report(sweep)
+    best = "prompt=…b {input} is the best of 3 on exact_match; prompt=…c {input} ties with it"
+    assert page.inner_text("#headline") == f"{best}."
+    assert page.locator("#metrics .pill").all_inner_texts() == ["best", "ties"]
+    assert f"{opening} c" in page.inner_text("#overview") and "hosted_vllm/m" in page.inner_text(
+        "#overview"
+    )
+    assert "against cost" in page.inner_text("#tradeoff") and page.locator(".plot b").count() == 3
+    sweep[2].summary["stages"]["target"]["cost"] *= 1.4
+    assert headline(sweep) == f"{best} and costs 40% more."
+
+
+def test_a_rag_runs_failures_are_split_by_their_cause(open_report):
+    kinds = {
+        "missed": ("b", "no"),
+        "misread": ("a", "no"),
+        "lucky": ("b", "yes"),
+        "fine": ("a", "yes"),
+    }
+    rows = [
+        {
+            "id": id,
+            "retrieved_ids": [found],
+            "relevant_ids": ["a"],
+            "output": said,
+            "expected": "yes",
+        }
+        for id, (found, said) in kinds.items()
+    ]
+    page = open_report(ep.evaluate(rows, ["mrr", "exact_match"]))
+    assert page.inner_text("#headline").startswith("exact_match is 0.500 on 4 rows")
+    for link, wanted in (
+        ("1 not retrieved", "missed"),
+        ("1 retrieved, but answered wrongly", "misread"),
+    ):
+        page.get_by_role("link", name=link).click()
+        shows(page, wanted)
+
+
+def test_a_classifiers_wrong_rows_come_first(open_report):
+    run = ep.evaluate({"output": list("aabb"), "expected": list("aaab")}, ["precision_recall_f1"])
+    page = open_report(run)
+    shows(page, "3", "1", "2", "4")
+    expect(page.get_by_role("button", name="Failed 1")).to_be_enabled()
+
+
+def test_a_transcript_shows_its_calls_and_the_turn_that_failed(open_either):
+    def agent(input):
+        call = {
+            "role": "assistant",
+            "tool_calls": [{"name": "find", "arguments": {"n": int(input)}}],
+        }
+        return [
+            call,
+            {"role": "tool", "content": "found"},
+            {"role": "assistant", "content": "Here."},
+        ]
+
+    rows = [{"turns": ["1", "x"], "expected": "Here"}]
+    page = open_either(ep.evaluate(rows, ["contains"], agent, conversation={"turns": "turns"}))
+    page.get_by_role("link", name="1 failed").click()
+    page.click(".row")
+    assert page.locator(".said").all_inner_texts() == [
+        *("user · turn 1\n1", 'assistant calls\nfind({"n": 1})', "result of find\nfound"),
+        *("assistant\nHere.", "user · turn 2 · failed\nx"),
+    ]
+
+
+def test_markup_in_any_field_stays_text(open_either):
     def answer(question):
         with ep.traces.span(MARKUP, input=MARKUP):
             if question == "fail":
@@ -111,44 +262,77 @@ def test_markup_in_any_field_stays_text(open_report):
             return {MARKUP: [MARKUP]}
 
     rows = [{"id": MARKUP + text, "input": text, MARKUP: MARKUP} for text in (MARKUP, "fail")]
-    run = ep.evaluate(
-        rows,
-        {MARKUP: lambda output: (1, MARKUP, MARKUP)},
-        answer,
-        name=MARKUP,
-        group_by=[MARKUP],
-        gates={MARKUP: {"min": 0}},
+    settings = {"name": MARKUP, "note": MARKUP, "group_by": [MARKUP], "gates": {MARKUP: {"min": 0}}}
+    page = open_either(
+        ep.evaluate(rows, {MARKUP: lambda output: (1, MARKUP, MARKUP)}, answer, **settings)
     )
-    page = open_report(run.path / "report.html")
     for row in page.locator(".row").all():
         row.click()
-    assert (
-        page.evaluate("window.hit"),
-        page.locator("img").count(),
-        page.locator("script").count(),
-    ) == (None, 0, 2)
     assert page.inner_text("h1") == MARKUP
-    assert page.inner_text("#table").count(MARKUP) > 8
+    assert page.inner_text("#list").count(MARKUP) > 8
+    for link in [None, "Label", "All runs"] if page.url.startswith("http") else [None]:
+        if link:
+            page.get_by_role("link", name=link, exact=True).click()
+            page.wait_for_selector("#item dl, .listed")
+        found = (
+            page.evaluate("window.hit"),
+            page.locator("img").count(),
+            page.locator("script").count(),
+        )
+        assert found == (None, 0, 3)
 
 
-def test_a_large_run_has_its_worst_rows_and_a_sample_and_says_so(open_report):
-    run = ep.evaluate(
-        {"output": ["x" * 200] * 20_000, "score": [n != 12_345 for n in range(20_000)]},
-        ["recorded"],
-    )
-    page = open_report(run.path / "report.html")
+def test_every_count_of_a_large_run_is_true(open_either):
+    count = 50_000
+    rows = {
+        "output": [f"answer {n}" for n in range(count)],
+        "score": [
+            "" if n % 97 == 0 else "x" if n % 1009 == 0 else int(n % 5 > 0) for n in range(count)
+        ],
+        "topic": ["abc"[n % 3] for n in range(count)],
+    }
+    run = ep.evaluate(rows, ["recorded"], group_by="topic")
+    scores = pd.read_parquet(run.path / "scores.parquet").assign(topic=rows["topic"])
+    status, failed = scores["status"].value_counts(), (scores["score"] == 0).sum()
+    page = open_either(run)
     assert (run.path / "report.html").stat().st_size < 1e6
-    assert "of 20,000 rows" in page.inner_text("#extent")
-    assert ids(page)[0] == "12346"
+    is_whole = page.url.startswith("http")
+    assert ("This file holds 600 of the 50,000 rows" in page.inner_text("#extent")) != is_whole
+    targets = {
+        page.get_by_role("link", name=f"{status['ok']:,} of 50,000 scored"): status["ok"],
+        page.get_by_role("link", name=f"{status['skipped']:,} skipped"): status["skipped"],
+        page.get_by_role("link", name=f"{status['error']:,} errors"): status["error"],
+        page.locator(".slice a").last: (scores["topic"] == "c").sum(),
+        page.locator(".errors a"): status["error"],
+    }
+    for target, wanted in targets.items():
+        target.click()
+        ending = " of 50,000 rows" if is_whole else r" rows, of which \d+ are here"
+        expect(page.locator("#count")).to_have_text(re.compile(f"^{wanted:,}{ending}$"))
+        assert page.locator(".row").count() >= 5
+    page.get_by_role("link", name="Rows", exact=True).click()
+    page.get_by_role("button", name=f"Failed {failed:,}").click()
+    page.get_by_label("By topic").select_option("topic is a")
+    both = ((scores["score"] == 0) & (scores["topic"] == "a")).sum()
+    expect(page.locator("#count")).to_contain_text(
+        f"{both:,} of 50,000" if is_whole else "of the 600 rows that are here"
+    )
     page.click("#more")
-    assert len(ids(page)) == 100
+    expect(page.locator(".row").nth(50)).to_be_visible()
 
 
-def test_light_and_dark(open_report):
-    page = open_report(ep.evaluate([{"output": "1"}], ["json_valid"]).path / "report.html")
+def test_it_fits_a_phone_in_light_and_dark(open_report):
+    metrics = {f"a_long_metric_name_{n}": lambda output: 1 for n in range(12)}
+    rows = [{"input": "x" * 500, "output": "مرحبا بالعالم 42.", "topic": "t" * 80}]
+    page = open_report(ep.evaluate(rows, metrics, group_by="topic"))
+    page.click(".row")
+    assert (
+        page.eval_on_selector(".output .text", "node => getComputedStyle(node).direction") == "rtl"
+    )
+    for width in (1280, 390):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
     background = "getComputedStyle(document.body).backgroundColor"
     light = page.evaluate(background)
-    page.emulate_media(color_scheme="dark")
-    assert page.evaluate(background) != light
     page.click("#theme")
-    assert page.evaluate(background) == light
+    assert page.evaluate(background) != light

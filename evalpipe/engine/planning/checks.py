@@ -1,7 +1,7 @@
 """The planner's checks of names, mappings, gates and the baseline."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -112,8 +112,27 @@ def check_every_row(
                     raise UsageError(f'can\'t use "{source}" of row {row_id}: {error}.') from None
 
 
+def cells_of(binding: Binding, name: str, samples: Samples) -> Iterator[Any]:
+    """What each row has for one input."""
+    own = binding.only([name])
+    for batch in samples.batches(lambda: 4096, own.columns):
+        yield from own.arguments(batch).raw[name]
+
+
+def check_has_state(evaluator: Evaluator, target: Target | None) -> None:
+    is_unmapped = evaluator.builtin == "state_match" and "state" not in evaluator.inputs
+    if is_unmapped and target and not getattr(target, "environment", None):
+        raise UsageError(
+            "needs the state that the target leaves. Set `target.environment` to one that has a "
+            "method state(), or map it: inputs: {state: output.KEY}."
+        )
+
+
 def check_conversation_paths(evaluator: Evaluator, binding: Binding, target: Target | None) -> None:
     """What a conversation's output has is known before there is one."""
+    is_streamed = target and getattr(target.fn, "stream", None)
+    if evaluator.reads == "messages" and is_streamed and binding.reads("output"):
+        raise UsageError("scores tool calls, but only the text of a service's stream is read.")
     if not isinstance(target, ConversationTarget):
         if evaluator.each and target and target.kind == "prompt":
             raise UsageError("has `each: turn`, but the spec has no `conversation`.", ("each",))

@@ -100,6 +100,7 @@ def _evaluator_stage(
     if reads_scores:
         columns = [*columns, SCORES]
     parts = pipeline.target.parts if isinstance(pipeline.target, ConversationTarget) else []
+    checks.check_has_state(evaluator, pipeline.target)
     binding = evaluator.binding(columns, parts)
     checks.check_conversation_paths(evaluator, binding, pipeline.target)
     upstream = (
@@ -118,6 +119,8 @@ def _evaluator_stage(
     check_statistics(evaluator, samples.trials)
     checks.check_fit(binding, samples, list(in_the_data.sources))
 
+    if evaluator.check_expected and "expected" in in_the_data.sources:
+        evaluator.check_expected(checks.cells_of(binding, "expected", samples))
     identity, held_models = _identity(as_written, pipeline, command)
     return Stage(
         evaluator.name,

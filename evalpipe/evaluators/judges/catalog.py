@@ -72,7 +72,9 @@ def _classifier(
     if numbers and bounds != (0, 1):
         bounds = (min(numbers), max(numbers)) if len(set(numbers)) > 1 else bounds
     choices = {as_text(label): score for label, score in scores.items()}
-    return _judge(strategies.Classify(prompter, if_empty, choices), bounds=bounds, **options)
+    return _judge(
+        strategies.Classify(prompter, if_empty, choices), bounds=bounds, choices=choices, **options
+    )
 
 
 @family.factory
@@ -139,7 +141,13 @@ def criteria(
         prompter, Score(0, "fail"), fixed, _scale(scale), minimum_score, logprobs
     )
     optional = () if template or prompt else _BACKGROUND
-    return _judge(rate, ("criteria", "rubric", "text"), ("output",), optional)
+    return _judge(
+        rate,
+        ("criteria", "rubric", "text"),
+        ("output",),
+        optional,
+        choices=dict.fromkeys(("pass", "fail")),
+    )
 
 
 @family.factory

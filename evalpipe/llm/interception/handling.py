@@ -136,6 +136,7 @@ def _exchange(call: Call, request: Recognised, sender: Sender) -> Exchange:
             reads_remotely(request.model, request.body),
             blocks_loop=not sender.is_async and running_loop() is not None,
             context_size=request.context_size,
+            tool_messages=request.tool_messages,
         ),
     )
     exchange.gives_id = request.has_ids

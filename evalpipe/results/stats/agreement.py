@@ -16,6 +16,7 @@ from evalpipe.results.stats.intervals import (
     interval_within,
     mean_interval,
 )
+from evalpipe.results.stats.paired import Difference, corpus_difference
 
 
 def label_agreement(people: Sequence[str], judge: Sequence[str]) -> dict[str, Any]:
@@ -39,6 +40,23 @@ def correlations(people: Values, judge: Values) -> dict[str, float | None]:
         return {"spearman": None, "pearson": None}
     spearman = np.corrcoef(_ranks(people), _ranks(judge))[0, 1]
     return {"spearman": float(spearman), "pearson": float(np.corrcoef(people, judge)[0, 1])}
+
+
+def spearman_difference(
+    people: Values, one: Values, other: Values
+) -> tuple[list[float], Difference]:
+    """Each judge's rank correlation with people, and a paired bootstrap of their difference."""
+    truth, *judges = map(_ranks, (people, one, other))
+    moments = [
+        np.column_stack([np.ones(len(truth)), truth, r, truth**2, r**2, truth * r]) for r in judges
+    ]
+
+    def correlation(sums: Any) -> Any:
+        x, y, xx, yy, xy = np.moveaxis(sums[..., 1:] / sums[..., :1], -1, 0)
+        return (xy - x * y) / np.sqrt(np.maximum((xx - x**2) * (yy - y**2), 1e-12))
+
+    values = [float(correlation(each.sum(axis=0))) for each in moments]
+    return values, corpus_difference((moments[1], moments[0]), (correlation, correlation), ALPHA)
 
 
 def _ranks(values: Values) -> Values:

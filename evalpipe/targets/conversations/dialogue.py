@@ -17,11 +17,13 @@ from evalpipe.core.score import USER_FAILED
 from evalpipe.core.values import as_text, plain, unpacked
 from evalpipe.llm.client import Message
 from evalpipe.llm.protocols import text_of
+from evalpipe.llm.seen_calls import seen_calls
 from evalpipe.llm.session import Shared
 from evalpipe.targets.conversations import replies
 from evalpipe.targets.conversations.environment import Environment
 from evalpipe.targets.conversations.users import Said, SimulatedUser
 from evalpipe.targets.prompt import PromptCall
+from evalpipe.traces import conventions
 
 if TYPE_CHECKING:
     from evalpipe.targets.conversations.target import ConversationTarget
@@ -55,7 +57,7 @@ class Dialogue:
         self.environment: Environment | None = None
         self._is_async = target.is_async
         self._history: list[Message] = []
-        """The transcript without the calls that only the trace shows, as the agent is given it."""
+        """What the agent is given: the transcript without the calls that it did not return."""
         self._is_given_up = False
 
     async def hold(
@@ -134,7 +136,9 @@ class Dialogue:
         returned = await self._call_agent(self._arguments_for(message))
         added = replies.added_messages(returned, text_of(message["content"]), f"call_{turn}")
         if not any(each.get("tool_calls") for each in added):
-            self.messages += replies.traced_calls(self.call.spans[spans_before:], f"call_{turn}")
+            calls = conventions.tool_calls(self.call.spans[spans_before:])
+            calls = calls or seen_calls(self.call.exchanges[self.call.exchanges_before :])
+            self.messages += replies.calls_as_messages(calls, f"call_{turn}")
         self._add(added)
 
     async def _call_agent(self, arguments: dict[str, Any]) -> Any:

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, contextmanager, nullcontext, suppres
 from typing import Any
 
 from evalpipe.core.fields import fields_of, is_async
+from evalpipe.core.score import failure
 from evalpipe.core.values import plain
 
 Settle = Callable[[Any], Awaitable[Any]]
@@ -109,4 +110,4 @@ class Environment:
             try:
                 asyncio.run(self.close(settle))
             except Exception as error:  # its row has failed already, so nothing else could tell
-                print(f"an environment failed to close: {type(error).__name__}", file=sys.stderr)
+                print(f"an environment failed to close: {failure(error)['error']}", file=sys.stderr)

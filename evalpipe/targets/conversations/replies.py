@@ -4,20 +4,21 @@ from typing import Any
 
 from evalpipe.core.errors import RowError
 from evalpipe.core.messages import Message as ReadMessage
-from evalpipe.core.messages import UnknownShape, read_messages
+from evalpipe.core.messages import ToolCall, UnknownShape, read_messages
 from evalpipe.core.transcripts import as_chat, in_chat_format, messages_in
 from evalpipe.core.values import plain, unpacked
 from evalpipe.llm.client import Message
 from evalpipe.llm.protocols import text_of
-from evalpipe.traces import conventions
 
 _FORMS = "A turn gives a text, a message, a list of messages, or a stream of text."
 
 
 def added_messages(returned: Any, asked: str, id_prefix: str) -> list[Message]:
     """In OpenAI's format. `asked` is what the user has just said."""
-    if returned is None or isinstance(returned, str):
-        return [{"role": "assistant", "content": returned or ""}]
+    if returned is None:
+        raise RowError(f"it returned nothing. {_FORMS}")
+    if isinstance(returned, str):
+        return [{"role": "assistant", "content": returned}]
     try:
         messages = _after(asked, _in_chat_format(plain(returned), id_prefix))
     except (UnknownShape, TypeError) as error:
@@ -50,10 +51,10 @@ def _after(asked: str, messages: list[Message]) -> list[Message]:
     return messages[users[-1] + 1 :] if first["role"] == "user" else messages
 
 
-def traced_calls(spans: list[conventions.Span], id_prefix: str) -> list[Message]:
-    """The calls and results that a turn's tool spans show, for an agent that returns only text."""
+def calls_as_messages(calls: list[tuple[ToolCall, str]], id_prefix: str) -> list[Message]:
+    """Calls and their results, for the transcript of an agent that returns only text."""
     messages = []
-    for call, result in conventions.tool_calls(spans):
+    for call, result in calls:
         messages += [ReadMessage("assistant", "", [call]), ReadMessage("tool", result)]
     return in_chat_format(messages, id_prefix) if messages else []
 

@@ -19,7 +19,7 @@ from evalpipe.targets.conversations.users import Simulator, read_script
 OF_THE_TURN = ("input", "messages", "session", "environment")
 """What each turn offers the agent, beside the row's columns."""
 
-_SCRIPT, _FOR_USER, _FOR_ENVIRONMENT = "turns:", "user:", "environment:"
+_SCRIPT, _FOR_USER, _FOR_ENVIRONMENT = "(turns)", "(user) ", "(environment) "
 """These open the names of the inputs that are not the agent's."""
 
 
@@ -87,11 +87,13 @@ class ConversationTarget(Target):
         agent = agent.only([name for name in agent.sources if name not in self.turn_inputs])
         others = {}
         if self.script:
-            with at(subject="has a script that"):
+            with at(subject="takes the user's turns from the rows, and"):
                 others[_SCRIPT] = bind([Field("")], {"": self.script}, columns)
         if self.simulator:
             with at(subject="has a simulated user that"):
                 self.simulator.template.check_against(columns)
+                if candidates(text := self.simulator.template.text.strip(), columns):
+                    raise UsageError(f'is only told "{text}". For that column, write "{{{text}}}".')
                 variables = map(Field, self.simulator.template.variables)
                 others[_FOR_USER] = bind(list(variables), {}, columns)
         if self.environment:
@@ -110,7 +112,7 @@ class ConversationTarget(Target):
             own = (name for name in arguments if name.startswith(prefix))
             return {name.removeprefix(prefix): arguments[name] for name in own}
 
-        dialogue = Dialogue(self, {name: v for name, v in arguments.items() if ":" not in name})
+        dialogue = Dialogue(self, {name: v for name, v in arguments.items() if name[0] != "("})
         script = read_script(arguments[_SCRIPT]) if self.script else []
         holding = dialogue.hold(script, under(_FOR_USER), under(_FOR_ENVIRONMENT))
         return holding if self.is_async else without_loop(holding)

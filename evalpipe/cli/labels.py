@@ -1,0 +1,147 @@
+"""The commands for labelling: `ui`, and `labels` for those who label in a spreadsheet."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from evalpipe.cli.output import Json, Outputs, RunName, WordMap, note, print_json, report, results
+from evalpipe.core.errors import UsageError
+
+
+def ui(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="Default: any free one.")] = 0,
+    no_browser: Annotated[
+        bool, typer.Option("--no-browser", help="Only print the address.")
+    ] = False,
+    outputs: Outputs = None,
+) -> None:
+    """Read, compare and label runs in your browser. It serves this machine alone."""
+    import threading
+    import webbrowser
+
+    from evalpipe.core.files import outputs_folder
+    from evalpipe.core.secrets import load_environment
+    from evalpipe.ui.server import serve
+
+    def announce(address: str) -> None:
+        print(address, file=results(), flush=True)
+        note("anyone with this address can read the runs. Ctrl-C stops the app.")
+        if not no_browser:
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+
+    load_environment()  # so that a key pasted into a note is known, and masked
+    serve(outputs_folder(outputs), port, announce)
+
+
+def sample(
+    run: RunName,
+    file: Path,
+    rows: Annotated[int, typer.Option(min=1, help="How many rows to draw.")] = 50,
+    json: Json = False,
+    outputs: Outputs = None,
+) -> None:
+    """Write a random sample of a run to a sheet, with an empty column `label` and no scores."""
+    from evalpipe.report.export import write_table_file
+    from evalpipe.results.labels.sampling import note_drawn
+    from evalpipe.results.labels.sheets import sample_sheet
+    from evalpipe.results.store import find_run
+
+    found = find_run(run, outputs, sure=True)
+    if file.exists():
+        raise UsageError(f"{file} is there already, and may hold labels. Choose another name.")
+    sheet = sample_sheet(found, rows)
+    for text in write_table_file(sheet, file):
+        note(text)
+    note_drawn(found, len(sheet), outputs)
+    then = f"evalpipe labels import {found.id} {file} --name NAME"
+    told = f"Wrote {len(sheet):,} rows to {file}. Fill in `label`, and then: {then}"
+    report({"path": str(file), "run": found.id, "rows": len(sheet)}, json, told)
+
+
+def import_(
+    run: RunName,
+    file: Path,
+    name: Annotated[str, typer.Option(help="The label set to add to.")],
+    word_map: WordMap = None,
+    choices: Annotated[
+        str, typer.Option(metavar="A,B", help="Labels of your own, which no judge gives.")
+    ] = "",
+    who: Annotated[str | None, typer.Option(help="Who labelled. Default: your user name.")] = None,
+    json: Json = False,
+    outputs: Outputs = None,
+) -> None:
+    """Add a sheet's labels to a set. It reads `row_id`, `label`, and any `trial` and `note`."""
+    from evalpipe.core.secrets import load_environment
+    from evalpipe.results.labels.sheets import read_sheet
+    from evalpipe.results.labels.store import LabelSet
+    from evalpipe.results.labels.words import read_mapping
+    from evalpipe.results.store import find_run
+
+    load_environment()
+    found, label_set = find_run(run, outputs, sure=True), LabelSet(name, outputs)
+    own = [choice.strip() for choice in choices.split(",") if choice.strip()]
+    labels, blank = read_sheet(found, file, label_set, read_mapping(word_map or []), own)
+    label_set.add(labels, who)
+    told = f'Added {len(labels):,} labels to "{name}".'
+    if blank:
+        told += f" Lines with no label: {blank:,}."
+    report({"name": name, "imported": len(labels), "blank": blank}, json, told)
+
+
+def list_(json: Json = False, outputs: Outputs = None) -> None:
+    """List the label sets."""
+    from evalpipe.cli.tables import line, table
+    from evalpipe.results.labels.store import LabelSet, set_names
+
+    sets: list[dict[str, Any]] = []
+    for name in set_names(outputs):
+        labels = LabelSet(name, outputs).labels()
+        counts = dict(Counter(label.label for label in labels).most_common())
+        people = sorted({label.who for label in labels})
+        updated = max((label.when for label in labels), default=None)
+        sets.append(
+            {
+                "name": name,
+                "labels": len(labels),
+                "counts": counts,
+                "who": people,
+                "updated": updated,
+            }
+        )
+    if json:
+        print_json({"sets": sets})
+        return
+    if not sets:
+        line("There are no labels yet. Make some with `evalpipe ui` or `evalpipe labels sample`.")
+    rows = (
+        [
+            each["name"],
+            f"{each['labels']:,}",
+            ", ".join(f"{label} {count:,}" for label, count in each["counts"].items()),
+            ", ".join(each["who"]),
+            (each["updated"] or "")[:10],
+        ]
+        for each in sets
+    )
+    table(["name", "labels", "of which", "by", "updated"], rows, right=[1])
+
+
+def export(name: str, file: Path, json: Json = False, outputs: Outputs = None) -> None:
+    """Write a set's labels to a table, with what was labelled, by whom and when."""
+    from evalpipe.core.table import Table
+    from evalpipe.report.export import write_table_file
+    from evalpipe.results.labels.store import LabelSet
+
+    labels = LabelSet.existing(name, outputs).labels()
+    columns = ("row_id", "trial", "input", "output", "label", "note", "who", "when", "run")
+    table = Table([{column: [getattr(label, column) for label in labels] for column in columns}])
+    for text in write_table_file(table, file):
+        note(text)
+    report(
+        {"path": str(file), "labels": len(labels)}, json, f"Wrote {len(labels):,} labels to {file}."
+    )
+
+
+COMMANDS: dict[str, Any] = {"sample": sample, "import": import_, "list": list_, "export": export}

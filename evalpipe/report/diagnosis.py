@@ -1,0 +1,74 @@
+"""What a run's metrics are for: which one it goes by, and where a RAG app's failures arise."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from evalpipe.evaluators.registry import builtins
+from evalpipe.report.rows import ranking
+from evalpipe.report.rows.ranking import Mask
+from evalpipe.results.metric import Metric
+from evalpipe.results.run import Run
+
+_OF_RETRIEVAL = ("context_recall", "context_precision")
+_SHOWS_A_MISS = ("hit_rate", "recall_at_k", "context_recall")
+"""The retrieval metrics that best say whether what was needed was found."""
+_OF_RIGHTNESS = ("correctness", "qa", "human_vs_ai", "exact_match", "contains", "numeric_match")
+
+
+def _builtin(run: Run, name: str) -> str:
+    evaluator = run.summary["definitions"][name]["evaluator"]
+    return str((run.spec.get("evaluators", {}).get(evaluator) or {}).get("use") or evaluator)
+
+
+def _is_retrieval(run: Run, name: str) -> bool:
+    builtin = builtins().get(_builtin(run, name))
+    return bool(builtin and (builtin.family == "retrieval" or builtin.name in _OF_RETRIEVAL))
+
+
+def main_metric(run: Run) -> str | None:
+    """The first that has a value, of the answer's gated metrics if there are any."""
+    gated = {gate["metric"] for gate in run.summary["gates"]}
+
+    def priority(name: str) -> tuple[bool, ...]:
+        figures, metric = run.metrics[name], run.metric(name)
+        is_empty = figures.get("mean") is None and figures.get("value") is None
+        is_measure = not metric.is_dataset_level and not ranking.is_graded(metric)
+        return is_empty, is_measure, _is_retrieval(run, name), name not in gated
+
+    return min(run.metrics, key=priority, default=None)
+
+
+@dataclass(frozen=True)
+class Split:
+    """The rows that fail the metric `answer`, by what the metric `retrieval` says of them."""
+
+    answer: str
+    retrieval: str
+    groups: dict[str, Mask]
+
+
+def split_of(run: Run) -> Split | None:
+    """For a run that scores both its retrieval and its answers."""
+    graded = list(filter(ranking.is_graded, ranking.row_metrics(run)))
+    of_retrieval = [each for each in graded if _is_retrieval(run, each.name)]
+    of_answer = [each for each in graded if not _is_retrieval(run, each.name)]
+    if not of_retrieval or not of_answer:
+        return None
+    retrieval = min(of_retrieval, key=lambda each: _place(run, each, _SHOWS_A_MISS))
+    answer = min(of_answer, key=lambda each: _place(run, each, _OF_RIGHTNESS))
+    wrong, found = ranking.fails(answer), retrieval.values
+    is_judged = _builtin(run, retrieval.name) == "context_recall"
+    is_missed = found < 0.5 if is_judged else found == 0
+    groups = {
+        "not retrieved": wrong & is_missed,
+        "retrieved, but answered wrongly": wrong & ~is_missed & ~np.isnan(found),
+    }
+    if (unknown := wrong & np.isnan(found)).any():
+        groups["answered wrongly, with no retrieval score"] = unknown
+    return Split(answer.name, retrieval.name, groups)
+
+
+def _place(run: Run, metric: Metric, preferred: tuple[str, ...]) -> int:
+    builtin = _builtin(run, metric.name)
+    return preferred.index(builtin) if builtin in preferred else len(preferred)

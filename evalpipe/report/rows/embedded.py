@@ -1,0 +1,67 @@
+"""The rows in report.html: all of a small run, and of a large one the worst and a sample."""
+
+import base64
+import zlib
+from typing import Any
+
+import numpy as np
+
+from evalpipe.core.values import dumps
+from evalpipe.report.rows.details import details_of
+from evalpipe.report.rows.filters import Filters
+from evalpipe.report.rows.ranking import Places
+from evalpipe.report.rows.rowset import RowSet
+
+_WHOLE_ROWS, _WHOLE_SAMPLES, _WHOLE_BYTES = 5000, 20_000, 40_000_000
+"""A run within all of these is worth having whole. A larger one should be quick to write."""
+_PART_ROWS, _PART_SAMPLES, _PART_BYTES = 600, 3000, 6_000_000
+_FOR_EACH_FILTER = 5
+_FEWEST = 5
+
+
+def embedded_rows(filters: Filters) -> str:
+    """As compressed JSON in base64. No row is cut: it is there whole, or counted as left out."""
+    rows = filters.rows
+    chosen = _choice(filters)
+    sorts = ["", *rows.metrics]
+    data: dict[str, Any] = {
+        "rows": details_of(rows, chosen),
+        "sortKeys": [[sort, rows.sort_key(sort)[chosen].tolist()] for sort in sorts],
+        "members": [[key, _bits(filters.mask(key)[chosen])] for key in filters.known],
+    }
+    return base64.b64encode(zlib.compress(dumps(data), 1)).decode()
+
+
+def _bits(mask: Any) -> str:
+    return bytes(mask.astype(np.uint8) + ord("0")).decode()
+
+
+def _choice(filters: Filters) -> Places:
+    rows = filters.rows
+    if rows.size <= _room(rows, _WHOLE_ROWS, _WHOLE_SAMPLES, _WHOLE_BYTES):
+        return np.arange(rows.size)
+    room, order = _room(rows, _PART_ROWS, _PART_SAMPLES, _PART_BYTES), rows.order()
+    ranks = np.empty(rows.size, np.intp)
+    ranks[order] = np.arange(rows.size)
+    worst = order[: room // 2].tolist()
+    # So that each link in the summary leads to some of its rows.
+    examples = [_lowest(ranks[filters.mask(key)], order) for key in filters.known]
+    by_turns = [own[n] for n in range(_FOR_EACH_FILTER) for own in examples if n < len(own)]
+    drawn = np.random.default_rng(0).choice(rows.size, room, replace=False).tolist()
+    return np.sort(list(dict.fromkeys([*worst, *by_turns, *drawn]))[:room])
+
+
+def _lowest(ranks: Places, order: Places) -> list[int]:
+    if len(ranks) > _FOR_EACH_FILTER:
+        ranks = np.partition(ranks, _FOR_EACH_FILTER)[:_FOR_EACH_FILTER]
+    return list(order[np.sort(ranks)].tolist())
+
+
+def _room(rows: RowSet, most_rows: int, most_samples: int, most_bytes: int) -> int:
+    samples = sum(run.n_trials for run in rows.sweep)
+    sizes = (
+        (run.reader("rows").row_bytes + run.reader("scores").row_bytes * len(run.metrics))
+        * run.n_trials
+        for run in rows.sweep
+    )
+    return max(_FEWEST, min(most_rows, most_samples // samples, most_bytes // sum(sizes)))

@@ -1,0 +1,1 @@
+"""`evalpipe ui`: the local app for reading runs and labelling rows."""
