@@ -4,12 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evalpipe import traces
+    from evalpipe import datasets, traces
     from evalpipe.api import aevaluate, calibrate, compare, evaluate, load, run, run_spec
     from evalpipe.core.errors import RowError, UsageError
     from evalpipe.core.evaluator import Evaluator, evaluator
     from evalpipe.core.score import Score
-    from evalpipe.data import datasets
     from evalpipe.evaluators.registry import builtin
     from evalpipe.llm.model import Model
     from evalpipe.results.run import Run
@@ -38,7 +37,7 @@ __all__ = [
 ]  # fmt: skip
 
 # Each name is imported on first use, so that `evalpipe --help` starts at once.
-_MODULES = {"datasets": "data.datasets", "traces": "traces"}
+_MODULES = ("datasets", "traces")
 _HOMES = {
     "Evaluator": "core.evaluator",
     "evaluator": "core.evaluator",
@@ -56,7 +55,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'evalpipe' has no attribute '{name}'")
     if name in _MODULES:
-        return importlib.import_module(f"evalpipe.{_MODULES[name]}")
+        return importlib.import_module(f"evalpipe.{name}")
     return getattr(importlib.import_module(f"evalpipe.{_HOMES.get(name, 'api')}"), name)
 
 

@@ -81,7 +81,7 @@ def _with_refresh_values(arguments: list[str]) -> list[str]:
         is_stage = not (
             after.startswith(("-", "~")) or "=" in after or after.endswith((".yaml", ".yml"))
         )
-        if argument == "--refresh" and not is_stage:
+        if argument == "--refresh" and not is_stage and arguments[0] in ("run", "plan"):
             fixed[index] = f"--refresh={running.EVERY_STAGE}"
     return fixed
 

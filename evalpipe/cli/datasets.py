@@ -1,19 +1,22 @@
 """The commands for stored datasets."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from evalpipe.cli.output import Json, Limit, Outputs, note, option, report
-from evalpipe.cli.traces import Attributes, Contains, Ids, Kind, Since, Source, Until, filters_of
+from evalpipe.cli.traces import Attributes, Contains, Ids, Since, Source, Until, filters_of
 from evalpipe.core.errors import UsageError
 
-File = Annotated[str | None, typer.Argument(metavar="[FILE]", help="A file of rows, or a glob.")]
 Tags = Annotated[list[str] | None, option("A tag to add. May be repeated.", "--tag")]
 FromRun = Annotated[str | None, option("Take a run's rows and outputs.", metavar="RUN")]
 Sheet = Annotated[str | None, option("Of a workbook that has several.")]
 Encoding = Annotated[str | None, option("Of a text file that is not UTF-8.")]
+Columns = Annotated[str | None, option("Their names, if there is no header.", metavar="A,B")]
+Header = Annotated[bool, option("The first line is one, whatever it looks like.", "--header")]
+Records = Annotated[str | None, option("The path to a JSON document's rows.", metavar="PATH")]
 
 
 def _rows(file: str | None, from_run: str | None, outputs: Path | None) -> Any:
@@ -32,13 +35,37 @@ def _stored(info: dict[str, Any], json: bool) -> None:
 
 def datasets_create(
     name: str,
-    file: File = None,
+    files: Annotated[
+        list[str] | None, typer.Argument(metavar="[FILE]", help="A file of rows, or a glob.")
+    ] = None,
     tags: Tags = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    columns: Columns = None,
+    header: Header = False,
+    records: Records = None,
     from_run: FromRun = None,
+    from_documents: Annotated[
+        list[str] | None, option("Have a model write rows from these files.", metavar="GLOB")
+    ] = None,
+    model: Annotated[str | None, option("The model that writes them.")] = None,
+    api_base: Annotated[
+        str | None, option("Its address, if it is your own server.", metavar="URL")
+    ] = None,
+    rows: Annotated[int, typer.Option(min=1, help="How many it is to write.")] = 100,
+    max_cost: Annotated[float | None, typer.Option(min=0, help="In dollars.")] = None,
+    plan: Annotated[bool, option("Only estimate the cost.", "--plan")] = False,
+    refresh: Annotated[bool, option("Ask for new replies.", "--refresh")] = False,
+    kind: Annotated[
+        list[str] | None,
+        option("Of documents: question, unanswerable or goal. Of traces: llm, tool, ..."),
+    ] = None,
     from_traces: Annotated[bool, option("A row for each matching trace.", "--from-traces")] = False,
     from_events: Annotated[bool, option("A row for each matching span.", "--from-events")] = False,
+    conversations: Annotated[
+        bool, option("A row for each session of traces.", "--conversations")
+    ] = False,
     ids: Ids = None,
-    kind: Kind = None,
     since: Since = None,
     until: Until = None,
     contains: Contains = None,
@@ -49,8 +76,6 @@ def datasets_create(
     unique: Annotated[bool, option("Keep one row for each input.", "--unique")] = False,
     limit: Annotated[int | None, typer.Option(min=1, help="At most this many, the newest.")] = None,
     expected: Annotated[Path | None, option("Answers, by trace_id.", metavar="FILE")] = None,
-    sheet: Sheet = None,
-    encoding: Encoding = None,
     json: Json = False,
     outputs: Outputs = None,
 ) -> None:
@@ -58,31 +83,87 @@ def datasets_create(
 
     \b
       evalpipe datasets create support questions.xlsx --tag golden
+      evalpipe datasets create faq --from-documents "docs/**/*.md" --model openai/gpt-6-luna
       evalpipe datasets create production --from-traces --since 7d --sample 0.1 --unique
     """
     from evalpipe.data import datasets
     from evalpipe.traces import api
 
-    filters = filters_of(ids, kind, since, until, contains, attributes, source)
-    if (from_traces or from_events) and not (file or from_run):
-        choice = (from_events, sample, seed, unique, limit, expected)
-        _stored(api.to_dataset(name, *choice, tags or (), outputs, **filters), json)
-    elif from_traces or from_events or filters or sample != 1 or unique or limit or expected:
-        raise UsageError("Filters go with --from-traces or --from-events, and those take no FILE.")
+    kinds = [each for text in kind or () for each in text.split(",")]
+    reading = _reading(sheet, encoding, columns, header, records)
+    filters = filters_of(ids, None, since, until, contains, attributes, source)
+    is_of_traces = from_traces or from_events
+    for_traces = (filters, sample != 1, unique, limit, expected, conversations)
+    for_documents = (model, api_base, rows != 100, max_cost is not None, plan, refresh)
+    if any(for_traces) and not is_of_traces:
+        raise UsageError("Filters go with --from-traces or --from-events.")
+    if any(for_documents) and not from_documents:
+        raise UsageError("--model, --rows and the like go with --from-documents.")
+    if sum(map(bool, (from_documents, is_of_traces, from_run, reading))) > 1:
+        raise UsageError("Give one source of rows, and only the options that go with it.")
+    if from_documents:  # a shell may have expanded the glob into further arguments
+        order = {"documents": [*from_documents, *(files or ())], "rows": rows, "seed": seed}
+        order |= {"kinds": kinds or ["question"], "max_cost": max_cost}
+        _generate(name, order, model, api_base, tags or (), plan, refresh, json, outputs)
+    elif len(files or ()) > (not is_of_traces) or len(kinds) > is_of_traces:
+        raise UsageError("Give one FILE, or a glob in quotes. Traces take no FILE, and one --kind.")
+    elif is_of_traces:
+        choice = (from_events, sample, seed, unique, limit, expected, tags or (), outputs)
+        filters |= {"kind": kinds[0]} if kinds else {}
+        _stored(api.to_dataset(name, *choice, conversations, **filters), json)
     else:
-        rows = _rows(file, from_run, outputs)
-        _stored(
-            datasets.create(name, rows, tags or (), outputs, sheet=sheet, encoding=encoding), json
-        )
+        given = _rows(files[0] if files else None, from_run, outputs)
+        _stored(datasets.create(name, given, tags or (), outputs, **reading), json)
+
+
+def _generate(
+    name: str,
+    order: dict[str, Any],
+    model: str | None,
+    api_base: str | None,
+    tags: Sequence[str],
+    is_plan: bool,
+    refresh: bool,
+    json: bool,
+    outputs: Path | None,
+) -> None:
+    from evalpipe.core.files import outputs_folder
+    from evalpipe.engine.pipeline import Options
+    from evalpipe.generate.writing import Order, write_test_set
+
+    if not model:
+        raise UsageError("--from-documents needs a --model, such as openai/gpt-6-luna.")
+    settings = {"name": model} | ({"api_base": api_base} if api_base else {})
+    options = Options(
+        outputs_folder(outputs), False, refresh=refresh, progress=True, dry_run=is_plan
+    )
+    found = write_test_set(name, Order(model=settings, **order), tags, options, note)
+    if is_plan:
+        report(found, json, "Nothing was sent.")
+    else:
+        _stored(found, json)
+
+
+def _reading(
+    sheet: str | None, encoding: str | None, columns: str | None, header: bool, records: str | None
+) -> dict[str, Any]:
+    names = columns and [name.strip() for name in columns.strip("[]").split(",")]
+    given = {"sheet": sheet, "encoding": encoding, "columns": names, "header": header}
+    return {key: value for key, value in (given | {"records": records}).items() if value}
 
 
 def datasets_add(
     name: str,
-    file: File = None,
+    file: Annotated[
+        str | None, typer.Argument(metavar="[FILE]", help="A file of rows, or a glob.")
+    ] = None,
     tags: Tags = None,
     from_run: FromRun = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
+    columns: Columns = None,
+    header: Header = False,
+    records: Records = None,
     json: Json = False,
     outputs: Outputs = None,
 ) -> None:
@@ -90,7 +171,8 @@ def datasets_add(
     from evalpipe.data import datasets
 
     rows = _rows(file, from_run, outputs)
-    _stored(datasets.add(name, rows, tags or (), outputs, sheet=sheet, encoding=encoding), json)
+    reading = _reading(sheet, encoding, columns, header, records)
+    _stored(datasets.add(name, rows, tags or (), outputs, **reading), json)
 
 
 def datasets_list(
@@ -127,10 +209,8 @@ def datasets_show(
     from evalpipe.data import datasets
     from evalpipe.data.parquet import ParquetReader
 
-    info, stored = (
-        datasets.info(name, version, outputs),
-        ParquetReader(datasets.path_of(name, version, outputs)),
-    )
+    info = datasets.info(name, version, outputs)
+    stored = ParquetReader(datasets.path_of(name, version, outputs))
     rows = rows_of(stored.take(range(min(limit or len(stored), len(stored)))))
     _stored(info | {"data": rows}, json)
     if not json:

@@ -42,7 +42,9 @@ def traces_import(
     from evalpipe.traces import api
 
     each = [api.import_file(file, outputs) for file in files]
-    counts = {key: sum(found[key] for found in each) for key in each[0]}
+    counts = {key: sum(found.get(key, 0) for found in each) for own in each for key in own}
+    if others := counts.get("not_spans"):
+        note(f"documents of logs or metrics, which were left out: {others:,}")
     known = f"; {counts['duplicates']:,} were there already" if counts["duplicates"] else ""
     report(
         counts, json, f"Imported {counts['spans']:,} spans of {counts['traces']:,} traces{known}."

@@ -17,6 +17,7 @@ from evalpipe.config.overrides import Override
 from evalpipe.config.yaml_files import YamlFile
 from evalpipe.core.errors import Key, UsageError
 from evalpipe.core.secrets import load_environment
+from evalpipe.data.readers.files import suffix_of
 from evalpipe.data.readers.sources import SUFFIXES
 from evalpipe.engine.command import Command
 from evalpipe.engine.pipeline import Options, Pipeline
@@ -87,7 +88,7 @@ def load_plans(path: Path, texts: Sequence[str], command: Command) -> tuple[list
         raise UsageError(f"There is no spec {path}.{Names(Path()).near(str(path))}")
     load_environment(path.parent)
     start_afresh()
-    is_data = path.suffix.lower() in SUFFIXES  # then the overrides are the rest of the spec
+    is_data = suffix_of(path) in SUFFIXES  # then the overrides are the rest of the spec
     main = YamlFile(path, "", {"dataset": str(path)}, {(): 1}) if is_data else YamlFile.read(path)
     if not isinstance(main.value, dict):
         raise UsageError(f"{path}:1: a spec should have keys such as `dataset` and `evaluators`.")

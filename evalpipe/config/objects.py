@@ -13,6 +13,7 @@ from evalpipe.config.literals import rewritten
 from evalpipe.config.names import Names, described
 from evalpipe.config.overrides import is_prompt
 from evalpipe.config.spec import (
+    FILE_KEYS,
     ConversationSpec,
     DatasetSpec,
     EvaluatorSpec,
@@ -29,6 +30,7 @@ from evalpipe.core.target import Target
 from evalpipe.core.template import Template
 from evalpipe.core.values import digest
 from evalpipe.data import datasets
+from evalpipe.data.readers.files import FileOptions
 from evalpipe.data.readers.reading import Reading
 from evalpipe.data.readers.sources import matching, read_data, read_files
 from evalpipe.data.selection import select
@@ -167,7 +169,8 @@ class Builder:
             with at("path"):
                 paths = matching(self.names.pattern(spec.path))
             source: dict[str, Any] = {"path": spec.path, "files": list(map(relative, paths))}
-            return read_files(paths, spec.sheet, spec.encoding), source, 1
+            options = FileOptions(**{key: getattr(spec, key) for key in FILE_KEYS})
+            return read_files(paths, options), source, 1
         if spec.name is not None:
             path = datasets.path_of(spec.name, spec.version, self.outputs)
             return read_files([path]), {"name": spec.name, "version": int(path.stem[1:])}, 1

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from evalpipe.config.forms import expanded
-from evalpipe.config.spec import DATASET_SOURCES, TARGET_KINDS
+from evalpipe.config.spec import DATASET_SOURCES, FILE_KEYS, TARGET_KINDS
 from evalpipe.config.yaml_files import scalar
 from evalpipe.core.errors import Key, UsageError
 
@@ -20,7 +20,7 @@ _GRAMMAR = re.compile(rf"""['"\[]|\{{[^{{}}]*:|\{{\}}|({_FUNCTIONS})\(""")
 _LISTS = ("evaluators", "group_by")
 """Here `a,b` is a list: a sweep over these would have nothing to compare."""
 _RIVALS = {
-    "dataset": (*DATASET_SOURCES, "version", "params", "sheet", "encoding"),
+    "dataset": (*DATASET_SOURCES, "version", "params", *FILE_KEYS),
     "target": TARGET_KINDS,
 }
 

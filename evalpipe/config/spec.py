@@ -8,12 +8,14 @@ from evalpipe.core.evaluator import Scope
 from evalpipe.core.score import Direction
 from evalpipe.core.settings import Strict
 from evalpipe.core.values import dumps
+from evalpipe.data.readers.files import FileOptions
 from evalpipe.data.selection import Selection
 from evalpipe.engine.pipeline import ExecutionSettings
 from evalpipe.llm.settings import ModelSettings
 from evalpipe.results.gates import Gate
 
 DATASET_SOURCES = ("path", "rows", "loader", "name", "run")
+FILE_KEYS = tuple(FileOptions.__dataclass_fields__)
 TARGET_KINDS = ("run_fn", "prompt", "messages", "http")
 
 
@@ -71,14 +73,21 @@ class DatasetSpec(Selection):
     )
     sheet: str | None = Field(default=None, description="Of a workbook that has several.")
     encoding: str | None = Field(default=None, description="Of a text file. Default: UTF-8.")
+    columns: Texts | None = Field(default=None, description="Their names, if there is no header.")
+    header: bool = Field(
+        default=False, description="The first line is one, whatever it looks like."
+    )
+    records: str | None = Field(default=None, description="The path to a JSON document's rows.")
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         _exactly_one(self, DATASET_SOURCES)
-        owners = {"params": "loader", "version": "name", "sheet": "path", "encoding": "path"}
+        owners = {"params": "loader", "version": "name"} | dict.fromkeys(FILE_KEYS, "path")
         for key, source in owners.items():
             if getattr(self, key) and getattr(self, source) is None:
                 raise ValueError(f"has `{key}`, which goes with `{source}`")
+        if self.header and self.columns:
+            raise ValueError("has both `header` and `columns`, which is for a table with no header")
         return self
 
 

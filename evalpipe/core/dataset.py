@@ -23,3 +23,7 @@ class Dataset:
     trials: int = 1
     seed: int = 0
     has_samples: bool = False
+    advice: str = ""
+    """What to try if a column is missing, since the file may have been read wrongly."""
+    nested: str | None = None
+    """The path from a row to the questions inside it, if it has none of its own."""

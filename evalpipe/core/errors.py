@@ -15,6 +15,10 @@ class UsageError(ValueError):
         self.key = key
 
 
+class MissingColumn(UsageError):
+    """The rows lack a column that is needed."""
+
+
 class RowError(Exception):
     """One row failed for a reason that the message states in full, with no traceback.
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalpipe.core.columns import TARGET_COLUMNS, candidates, usual_fields
-from evalpipe.core.errors import RowError, UsageError, at, suggest
+from evalpipe.core.errors import MissingColumn, RowError, UsageError, at, suggest
 from evalpipe.core.fields import Blank, Field
 from evalpipe.core.paths import NoMatch, RowPath, parse_path
 from evalpipe.core.score import RawScore, failure
@@ -211,7 +211,7 @@ def _by_name(wanted: Field, columns: Collection[str]) -> RowPath | None:
         return None
     name = wanted.name
     own = [column for column in columns if column == "output" or column not in TARGET_COLUMNS]
-    raise UsageError(
+    raise MissingColumn(
         f'needs "{name}", but the rows have no such column.{suggest(name, own)} '
         f"To read it from elsewhere, map it: inputs: {{{name}: COLUMN or output.KEY}}.",
         (f"{{{name}}}",),

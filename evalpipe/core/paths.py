@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evalpipe.core.columns import find_column
-from evalpipe.core.errors import RowError, UsageError, closest, suggest
+from evalpipe.core.errors import MissingColumn, RowError, UsageError, closest, suggest
 from evalpipe.core.values import preview, unpacked
 
 _STEP = re.compile(r"""\.([^.\[\]*]+)|\[(-?\d+)\]|\[['"]([^'"]*)['"]\]|(\[\*\]|\.\*)""")
@@ -89,19 +89,25 @@ def parse_path(text: str, columns: Collection[str]) -> RowPath:
     """Read a column's name, or a JSONPath with an optional `$.` that starts at a column."""
     if column := find_column(text, columns):
         return RowPath(text, column)
-    remainder = text[1:] if text.startswith(("$.", "$[")) else f".{text}"
-    steps: list[Step] = []
-    while match := _STEP.match(remainder):
-        name, index, quoted, wildcard = match.groups()
-        steps.append(_ALL if wildcard else int(index) if index else name or quoted)
-        remainder = remainder[match.end() :]
+    steps, remainder = steps_in(text if text.startswith(("$.", "$[")) else f".{text}")
     if not steps or not isinstance(steps[0], str):
         raise UsageError(f'reads "{text}", but a path must start with the name of a column.')
     column = find_column(steps[0], columns)
     if column is None:
         hint = suggest(steps[0], columns)
-        raise UsageError(f'reads "{text}", but the rows have no column "{steps[0]}".{hint}')
+        raise MissingColumn(f'reads "{text}", but the rows have no column "{steps[0]}".{hint}')
     return RowPath(text, column, tuple(steps[1:]), _query(text, remainder) if remainder else None)
+
+
+def steps_in(path: str) -> tuple[list[Step], str]:
+    """The plain steps that a path such as `$.a[*].b` or `.a` opens with, and what is left of it."""
+    remainder = path.removeprefix("$")
+    steps: list[Step] = []
+    while match := _STEP.match(remainder):
+        name, index, quoted, wildcard = match.groups()
+        steps.append(_ALL if wildcard else int(index) if index else name or quoted)
+        remainder = remainder[match.end() :]
+    return steps, remainder
 
 
 def _query(text: str, remainder: str) -> Callable[[Any], list[Any]]:

@@ -103,7 +103,7 @@ class Table:
                 types = set(map(type, cells))
                 types = types if types <= _PLAIN else set(map(type, loads(data)))
                 self.types.setdefault(name, set()).update(types)
-            self.columns += [name for name in batch if name not in self.columns]
+            self.columns = list(dict.fromkeys([*self.columns, *batch]))
             if size:
                 block = _Block(self._size if start is None else start, size, extents)
                 bisect.insort(self._blocks, block, key=lambda other: other.start)

@@ -1,4 +1,4 @@
-"""Stored datasets: named, tagged, and never changed but by a new version. `evalpipe.datasets`."""
+"""Stored datasets: named, tagged, and never changed but by a new version."""
 
 import builtins
 import os
@@ -17,6 +17,7 @@ from evalpipe.core.secrets import load_environment
 from evalpipe.core.table import Table
 from evalpipe.data.frames import to_frame
 from evalpipe.data.parquet import ParquetReader, without_secrets, write_table
+from evalpipe.data.readers.files import FileOptions
 from evalpipe.data.readers.reading import Reading
 from evalpipe.data.readers.sources import read_data
 from evalpipe.data.selection import Selection, select
@@ -33,7 +34,7 @@ def create(
 ) -> Info:
     """Store a DataFrame, rows, a file or a run's outputs as the next version of `name`.
 
-    Earlier versions stay as they are. `reading` may give a file's `sheet` or `encoding`.
+    Earlier versions stay as they are. `reading` takes a spec's keys for a file, such as `sheet`.
     """
     return _publish(name, _read(data, reading), tags, outputs, append=False)
 
@@ -89,12 +90,20 @@ def path_of(name: str, version: int | None = None, outputs: Outputs = None) -> P
 
 def _read(data: Any, reading: dict[str, Any]) -> Reading:
     load_environment()
-    return data.as_dataset() if hasattr(data, "as_dataset") else read_data(data, **reading)
+    return (
+        data.as_dataset()
+        if hasattr(data, "as_dataset")
+        else read_data(data, FileOptions(**reading))
+    )
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w .-]{0,99}", name):
+        raise UsageError(f'"{name}" can\'t name a dataset. Use letters, digits, "_", "-" and ".".')
 
 
 def _folder(name: str, outputs: Outputs) -> Path:
-    if not re.fullmatch(r"\w[\w .-]{0,99}", name):
-        raise UsageError(f'"{name}" can\'t name a dataset. Use letters, digits, "_", "-" and ".".')
+    check_name(name)
     return outputs_folder(outputs) / "datasets" / name
 
 
@@ -135,7 +144,7 @@ def _publish(name: str, new: Reading, tags: Sequence[str], outputs: Outputs, app
                 write_table(draft, without_secrets(rows.table), facts)
         except FileExistsError:
             continue
-        return _info(path) | {"notes": new.notes}
+        return _info(path) | {"notes": [*new.notes, *([new.advice] if new.nested else [])]}
 
 
 def _joined(name: str, stored: ParquetReader, new: Table) -> Reading:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
@@ -85,7 +86,9 @@ def select(reading: Reading, choice: Selection, source: dict[str, Any], trials: 
     if len(kept) * trials < len(table):
         table = table.take([index * trials + trial for index in kept for trial in range(trials)])
     has_samples = bool(choice.trial) or "run" in source
-    return Dataset(table, id_column, source, tuple(reading.notes), trials, choice.seed, has_samples)
+    notes = [*reading.notes, *([reading.advice] if reading.nested else [])]
+    dataset = Dataset(table, id_column, source, tuple(notes), trials, choice.seed, has_samples)
+    return replace(dataset, advice=reading.advice, nested=reading.nested)
 
 
 def shuffled(indices: Sequence[int], keys: Sequence[str], seed: int) -> list[int]:

@@ -4,26 +4,39 @@ Filters are keywords: ids, kind, since, until, contains, attributes and source.
 """
 
 import builtins
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
-from itertools import chain, islice
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evalpipe.core.columns import candidates
 from evalpipe.core.errors import UsageError
 from evalpipe.core.files import outputs_folder
+from evalpipe.core.messages import Message, UnknownShape
 from evalpipe.core.secrets import load_environment
 from evalpipe.core.table import Row, batch_of
+from evalpipe.core.transcripts import in_chat_format
 from evalpipe.core.values import as_text, digest
 from evalpipe.data import datasets
 from evalpipe.data.frames import to_frame
 from evalpipe.data.readers.sources import matching, read_data
-from evalpipe.traces import conventions
+from evalpipe.traces import conventions, exchanges
 from evalpipe.traces.conventions import Span
 from evalpipe.traces.importers import read_spans
 from evalpipe.traces.recording import link, span
-from evalpipe.traces.store import IMPORTED, Filter, add_spans, find_traces, has_imported, opened
+from evalpipe.traces.store import (
+    IMPORTED,
+    Filter,
+    Kept,
+    Traces,
+    add_spans,
+    find_traces,
+    has_imported,
+    opened,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,10 +52,12 @@ def import_file(source: Any, outputs: Outputs = None) -> dict[str, int]:
     sources = matching(Path(source).expanduser()) if isinstance(source, str | Path) else [source]
     if not sources:
         raise UsageError(f"There is no file {source}.")
-    counts = add_spans(chain.from_iterable(map(read_spans, sources)), outputs_folder(outputs))
+    passed_over = Counter[str]()
+    spans = (each for source in sources for each in read_spans(source, passed_over))
+    counts = add_spans(spans, outputs_folder(outputs))
     if not any(counts.values()):
         raise UsageError(f"There are no spans in {source}.")
-    return counts
+    return counts | ({"not_spans": passed_over.total()} if passed_over else {})
 
 
 def list(limit: int | None = None, outputs: Outputs = None, **filters: Any) -> "pd.DataFrame":
@@ -107,7 +122,7 @@ def event(step: Span) -> Row:
 
 
 def _trace(steps: builtins.list[Span]) -> Row:
-    ids, (asked, answer) = {step["span_id"] for step in steps}, conventions.exchange(steps)
+    ids, (asked, answer) = {step["span_id"] for step in steps}, exchanges.exchange(steps)
     root = next((step for step in steps if step["parent_id"] not in ids), steps[0])
     return {
         "trace_id": root["trace_id"],
@@ -116,7 +131,10 @@ def _trace(steps: builtins.list[Span]) -> Row:
         "spans": len(steps),
         "input": asked,
         "output": answer,
-        "context": [document["text"] for document in conventions.retrieved(steps)] or None,
+        "context": [
+            document["text"] for document in conventions.retrieved(conventions.of_the_app(steps))
+        ]
+        or None,
         "tokens": sum(sum(conventions.tokens_of(step)) for step in conventions.billed(steps))
         or None,
         "error": next((step["error"] for step in steps if step["error"]), None),
@@ -133,10 +151,12 @@ def to_dataset(
     expected: Any = None,
     tags: Sequence[str] = (),
     outputs: Outputs = None,
+    conversations: bool = False,
     **filters: Any,
 ) -> dict[str, Any]:
     """Store a dataset with a row for each matching trace, or with `events` for each span.
 
+    With `conversations`, a row is the `messages` of a trace, or of all that share a session.
     `rate` is the share to sample, and `unique` keeps one row for each input. `expected` is a file
     or DataFrame with `trace_id` and `expected`. Where any traces were imported, those of
     evalpipe's own runs are left out unless `source` names them.
@@ -147,32 +167,77 @@ def to_dataset(
         filters["source"] = filters.get("source") or IMPORTED
     rows: dict[str, Row] = {}
     skipped = 0
-    for record in records(events, outputs, **filters):
-        own_id = f"{record['trace_id']}:{record['span_id']}" if events else record["trace_id"]
+    traces = find_traces(Filter(**filters), outputs_folder(outputs))
+    for own_id, make_row in _candidates(traces, events, conversations):
         if int(digest([seed, own_id])[:8], 16) / 16**8 >= rate or len(rows) == limit:
             continue
-        record["output"] = (
-            record["context"] if record["output"] is None and events else record["output"]
-        )
-        if record["input"] is None or record["output"] is None:
+        if row := make_row():
+            key = digest(row.get("input") or row["messages"]) if unique else own_id
+            rows.setdefault(key, {"id": own_id} | row)
+        else:
             skipped += 1
-            continue
-        row = {"id": own_id} | {
-            key: record[key] for key in ("input", "output", "context", "trace_id")
-        }
-        rows.setdefault(digest(row["input"]) if unique else own_id, row)
-    reason = "no agent or model span has both an input and an output"
+    reason = "no agent or model span has both an input and an output that can be read"
     if not rows:
         raise UsageError(f"{skipped} matched, but {reason}." if skipped else "No trace matches.")
     notes = [f"skipped {skipped}: {reason}"] if skipped else []
     if expected is not None:
         notes.append(_attach(builtins.list(rows.values()), expected))
-    if not any(row["context"] for row in rows.values()):
+    if not any(row.get("context") for row in rows.values()):
         rows = {key: {k: v for k, v in row.items() if k != "context"} for key, row in rows.items()}
     return datasets.create(name, rows.values(), tags, outputs) | {
         "skipped": skipped,
         "notes": notes,
     }
+
+
+def _candidates(
+    traces: Traces, events: bool, conversations: bool
+) -> Iterator[tuple[str, Callable[[], Row | None]]]:
+    """The id of each possible row, the newest first, with the function that makes it."""
+    if events:
+        for kept in (kept for _, hits in traces for kept in hits):
+            yield f"{kept['trace_id']}:{kept['span_id']}", partial(_row_of_event, kept)
+    elif not conversations:
+        yield from ((whole[0]["trace_id"], partial(_row_of_trace, whole)) for whole, _ in traces)
+    else:
+        sessions = defaultdict(builtins.list)
+        for whole, _ in traces:
+            session = exchanges.session_of([opened(kept) for kept in whole])
+            sessions[session or whole[0]["trace_id"]].append(whole)
+        yield from ((key, partial(_row_of_session, own[::-1])) for key, own in sessions.items())
+
+
+def _row_of(record: Row) -> Row | None:
+    row = {key: record[key] for key in ("input", "output", "context", "trace_id")}
+    return None if row["input"] is None or row["output"] is None else row
+
+
+def _row_of_event(kept: Kept) -> Row | None:
+    record = event(opened(kept))
+    return _row_of(record | {"output": record["context"]} if record["output"] is None else record)
+
+
+def _row_of_trace(whole: builtins.list[Kept]) -> Row | None:
+    """A trace of several turns has them all in `messages`, beside the last question and answer."""
+    row, talk = _row_of(_trace([opened(kept) for kept in whole])), _row_of_session([whole])
+    if row and talk and sum(message["role"] == "user" for message in talk["messages"]) > 1:
+        row["messages"] = talk["messages"]
+    return row
+
+
+def _row_of_session(traces: Sequence[builtins.list[Kept]]) -> Row | None:
+    messages: builtins.list[Message] = []
+    try:
+        for whole in traces:
+            later = exchanges.conversation([opened(kept) for kept in whole])
+            messages = exchanges.joined(messages, later)
+    except UnknownShape:
+        return None
+    return (
+        {"messages": in_chat_format(messages), "trace_id": traces[-1][0]["trace_id"]}
+        if messages
+        else None
+    )
 
 
 def _attach(rows: builtins.list[Row], answers: Any) -> str:

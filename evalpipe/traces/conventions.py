@@ -1,12 +1,12 @@
 """What a span means, under the OpenInference and gen_ai conventions."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypedDict
 
-from evalpipe.core.messages import ToolCall
+from evalpipe.core.messages import ToolCall, UnknownShape
 from evalpipe.core.values import as_text, unpacked
+from evalpipe.traces.messages import Side, indexed, messages_of
 
 KIND = "openinference.span.kind"
 METERED = "evalpipe.counted"
@@ -38,6 +38,7 @@ _MODELS = (
     "gen_ai.response.model",
     "embedding.model_name",
 )
+_WATCHING = ("evaluator", "guardrail")
 _QUESTION_KEYS = ("input", "question", "query", "prompt")
 _ANSWER_KEYS = ("answer", "output", "response", "result")
 
@@ -62,7 +63,12 @@ def kind_of(attributes: Mapping[str, Any]) -> str:
         str(attributes.get("gen_ai.operation.name"))
     ):
         return str(kind).lower()
-    signs = ("gen_ai.request.model", "gen_ai.input.messages", "gen_ai.prompt.0.content")
+    signs = (
+        "gen_ai.request.model",
+        "gen_ai.input.messages",
+        "gen_ai.prompt.0.content",
+        "gen_ai.prompt",
+    )
     return "llm" if any(sign in attributes for sign in (*signs, *_INPUT_TOKENS)) else "other"
 
 
@@ -142,39 +148,36 @@ def tree(spans: list[Span]) -> Iterator[tuple[int, Span]]:
             stack += [(depth + 1, child) for child in children.pop(span["span_id"], ())]
 
 
-def _indexed(attributes: Mapping[str, Any], prefix: str) -> list[dict[str, Any]]:
-    """The list that attributes such as `prefix.0.role` spell."""
-    items: dict[int, dict[str, Any]] = defaultdict(dict)
-    for key, value in attributes.items():
-        if key.startswith(prefix) and (match := re.match(r"\.(\d+)\.(.+)", key[len(prefix) :])):
-            items[int(match[1])][match[2].removeprefix("message.")] = value
-    return [items[index] for index in sorted(items)]
+def of_the_app(spans: list[Span]) -> list[Span]:
+    """Without the spans of judges and guardrails, and all that is inside those."""
+    if not any(span["kind"] in _WATCHING for span in spans):
+        return spans
+    by_id = {span["span_id"]: span for span in spans}
+    lines = ((span, *ancestors(span, by_id)) for span in spans)
+    return [line[0] for line in lines if not any(each["kind"] in _WATCHING for each in line)]
 
 
-def _text(message: Any) -> str:
-    if not isinstance(message, dict):
-        return as_text(message)
-    content = message.get("content") or message.get("parts")
-    if isinstance(content, str) and content.startswith('[{"type"'):
-        content = unpacked(content)
-    if isinstance(content, list):
-        parts = [part for part in content if isinstance(part, dict)]
-        texts = (
-            p.get("content") or p.get("text") for p in parts if p.get("type", "text") == "text"
-        )
-        return "\n".join(map(as_text, filter(None, texts)))
-    pieces = [value for key, value in message.items() if key.endswith("message_content.text")]
-    return as_text(content) or "\n".join(pieces)
-
-
-def _said(attributes: Mapping[str, Any], whole: str, prefixes: tuple[str, str], role: str) -> Any:
-    """The text of the last message by this role."""
-    messages = unpacked(attributes.get(whole))
-    if not isinstance(messages, list):
-        messages = _indexed(attributes, prefixes[0]) or _indexed(attributes, prefixes[1])
-    roles = (role, "human") if role == "user" else (role, "model", "ai")
-    own = [m for m in messages if not isinstance(m, dict) or m.get("role", role) in roles]
-    return next(filter(None, map(_text, reversed(own))), None)
+def _said(attributes: Mapping[str, Any], side: Side) -> Any:
+    """The last thing that the user said, or the reply: its text, or else its calls."""
+    if kind_of(attributes) == "tool":
+        return None
+    try:
+        messages = messages_of(attributes, side)
+    except UnknownShape:
+        return None
+    for message in reversed(messages):
+        if side == "input" and message.role == "user" and message.text:
+            return message.text
+        if (
+            side == "output"
+            and message.role == "assistant"
+            and (message.text or message.tool_calls)
+        ):
+            calls = [
+                {"name": call.name, "arguments": call.arguments} for call in message.tool_calls
+            ]
+            return message.text or calls
+    return None
 
 
 def _value(attributes: Mapping[str, Any], side: str, keys: tuple[str, ...]) -> Any:
@@ -191,19 +194,15 @@ def _value(attributes: Mapping[str, Any], side: str, keys: tuple[str, ...]) -> A
 def input_of(span: Span) -> Any:
     """What the step was asked: for a model or an agent, the last user message."""
     attributes = span["attributes"]
-    said = _said(
-        attributes, "gen_ai.input.messages", ("llm.input_messages", "gen_ai.prompt"), "user"
-    )
+    said = _said(attributes, "input")
     others = ("gen_ai.tool.call.arguments", "gen_ai.retrieval.query.text", "gen_ai.prompt")
     return said or _value(attributes, "input", _QUESTION_KEYS) or first_of(attributes, others)
 
 
 def output_of(span: Span) -> Any:
-    """What the step gave: for a model or an agent, the text of its reply."""
+    """What the step gave: for a model or an agent, the text of its reply, or its calls."""
     attributes = span["attributes"]
-    prefixes = ("llm.output_messages", "gen_ai.completion")
-    said = _said(attributes, "gen_ai.output.messages", prefixes, "assistant")
-    if said or any(_indexed(attributes, prefix) for prefix in prefixes):
+    if said := _said(attributes, "output"):
         return said
     others = ("gen_ai.tool.call.result", "gen_ai.completion")
     value = _value(attributes, "output", _ANSWER_KEYS)
@@ -216,7 +215,7 @@ def documents_of(span: Span) -> list[dict[str, Any]]:
         return []
     listed = unpacked(span["attributes"].get("gen_ai.retrieval.documents"))
     found = (
-        listed if isinstance(listed, list) else _indexed(span["attributes"], "retrieval.documents")
+        listed if isinstance(listed, list) else indexed(span["attributes"], "retrieval.documents")
     )
     return [document(item) for item in found]
 
@@ -255,34 +254,3 @@ def tool_calls(spans: list[Span]) -> list[tuple[ToolCall, str]]:
             call = ToolCall(name, unpacked(input_of(span)) or {})
             found.append((call, span["error"] or as_text(output_of(span))))
     return found
-
-
-def exchange(spans: list[Span]) -> tuple[Any, Any]:
-    """A trace's question and answer, from the outermost chain, agent or model spans that have them.
-
-    An agent's loop has several such model spans: the first has the question, the last the answer.
-    """
-    by_id = {span["span_id"]: span for span in spans}
-
-    def speaks(span: Span) -> bool:
-        own = span["kind"] in ("chain", "agent", "llm") or "input.value" in span["attributes"]
-        return own and span["kind"] not in ("retriever", "tool", "embedding", "reranker")
-
-    asked = {span["span_id"]: input_of(span) for span in spans if speaks(span)}
-    gave = {key: output_of(by_id[key]) for key, value in asked.items() if value is not None}
-    whole = {key for key, value in gave.items() if value is not None}
-    outer = [
-        by_id[key]
-        for key in gave
-        if not any(
-            above["span_id"] in whole or above["kind"] == "tool"
-            for above in ancestors(by_id[key], by_id)
-        )
-    ]
-    outer = [span for span in outer if span["kind"] in ("agent", "llm")] or outer
-    answers = [span for span in outer if span["span_id"] in whole]
-    if not answers:
-        return None, None
-    first = min(outer, key=lambda span: span["start"])
-    last = max(answers, key=lambda span: span["end"])
-    return asked[first["span_id"]], gave[last["span_id"]]

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,26 +11,35 @@ from evalpipe.core.errors import UsageError
 from evalpipe.core.table import Table, rows_of
 from evalpipe.core.times import nanoseconds
 from evalpipe.core.values import as_text, unpacked
+from evalpipe.data.readers.files import FileOptions, opened, suffix_of
 from evalpipe.data.readers.json_files import documents
-from evalpipe.data.readers.sources import read_data
+from evalpipe.data.readers.sources import JSON, read_data
 from evalpipe.traces.conventions import KIND, Span, first_of, kind_of
+from evalpipe.traces.messages import from_events
 
 _HEX = re.compile(r"[0-9a-fA-F]+")
 
 
-def read_spans(source: Any) -> Iterator[Span]:
-    """The spans in a file or a DataFrame."""
-    if not isinstance(source, Path) or source.suffix.lower() not in (".json", ".jsonl", ".ndjson"):
+_OTHER_SIGNALS = {"resourceLogs", "resource_logs", "resourceMetrics", "resource_metrics"}
+
+
+def read_spans(source: Any, passed_over: Counter[str]) -> Iterator[Span]:
+    """The spans in a file or a DataFrame. Documents of logs or metrics are counted, and left."""
+    if not isinstance(source, Path) or suffix_of(source) not in JSON:
         yield from _from_table(
             read_data(source).table, source if isinstance(source, Path) else "data"
         )
         return
-    for line, value in documents(source):
-        try:
-            for document in value if isinstance(value, list) else [value]:
-                yield from _from_document(document)
-        except (LookupError, TypeError, AttributeError, ValueError) as error:
-            raise _unreadable(f"{source}:{line}" if line else source, error) from None
+    with opened(source, FileOptions()) as file:
+        for line, value in documents(file):
+            try:
+                for document in value if isinstance(value, list) else [value]:
+                    if document.keys() <= _OTHER_SIGNALS:
+                        passed_over.update(document.keys())
+                    else:
+                        yield from _from_document(document)
+            except (LookupError, TypeError, AttributeError, ValueError) as error:
+                raise _unreadable(f"{source}:{line}" if line else source, error) from None
 
 
 def _unreadable(place: Any, error: Exception) -> UsageError:
@@ -110,12 +120,13 @@ def _from_otlp(span: dict[str, Any], shared: dict[str, Any]) -> Span:
         span = {re.sub("_(.)", lambda m: m[1].upper(), key): item for key, item in span.items()}
     status = span.get("status") or {}
     failed = status.get("code") in (2, "STATUS_CODE_ERROR")
+    events = ((each.get("name", ""), _attributes(each)) for each in span.get("events") or ())
     return _span(
         (span["traceId"], span["spanId"], span.get("parentSpanId")),
         span.get("name"),
         (int(span.get("startTimeUnixNano", 0)), int(span.get("endTimeUnixNano", 0))),
         failed and (status.get("message") or "error"),
-        shared | _attributes(span),
+        shared | from_events(events) | _attributes(span),
     )
 
 
@@ -123,6 +134,8 @@ def _from_jaeger(span: dict[str, Any], trace: dict[str, Any]) -> Span:
     process = (trace.get("processes") or {}).get(span.get("processID")) or span.get("process") or {}
     tags = {"service.name": process["serviceName"]} if "serviceName" in process else {}
     tags |= {tag["key"]: tag["value"] for tag in span.get("tags") or ()}
+    logs = [{tag["key"]: tag["value"] for tag in log["fields"]} for log in span.get("logs") or ()]
+    tags = from_events((as_text(fields.get("event")), fields) for fields in logs) | tags
     parents = [reference["spanID"] for reference in span.get("references") or ()]
     start = int(span["startTime"]) * 1000
     return _span(
@@ -141,6 +154,10 @@ def _from_row(row: dict[str, Any]) -> Span:
     }
     if kind := flat.get("span_kind"):
         attributes.setdefault(KIND, kind)
+    events = [each for each in unpacked(row.get("events")) or () if isinstance(each, dict)]
+    attributes = (
+        from_events((e.get("name", ""), e.get("attributes") or {}) for e in events) | attributes
+    )
     ids = [first_of(flat, (f"context.{name}", name)) for name in ("trace_id", "span_id")]
     failed = "ERROR" in as_text(first_of(flat, ("status_code", "status.status_code")))
     return _span(

@@ -1,6 +1,7 @@
 """The bridge to the OpenTelemetry SDK, loaded only if the app uses it or a collector is named."""
 
 import gc
+import importlib
 import os
 import weakref
 from collections.abc import Sequence
@@ -14,8 +15,10 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from evalpipe.core.call import Call
+from evalpipe.core.errors import UsageError
 from evalpipe.core.secrets import scrub
 from evalpipe.traces.conventions import Span, kind_of
+from evalpipe.traces.messages import from_events
 
 SCOPE = "evalpipe"
 
@@ -39,7 +42,8 @@ class _Collector(SpanProcessor):
 
 
 def _record(span: ReadableSpan) -> Span:
-    attributes = dict(span.attributes or {})
+    events = ((event.name, event.attributes or {}) for event in span.events)
+    attributes = from_events(events) | dict(span.attributes or {})
     return {
         "trace_id": f"{span.context.trace_id:032x}",
         "span_id": f"{span.context.span_id:016x}",
@@ -144,9 +148,18 @@ def _attribute(value: Any) -> Any:
 
 
 def _exporter() -> SpanProcessor:
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-
-    return BatchSpanProcessor(OTLPSpanExporter(), max_queue_size=1 << 17)
+    names = ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
+    protocol = next(filter(None, map(os.environ.get, names)), "http/protobuf").strip().lower()
+    if protocol not in ("grpc", "http/protobuf", "http/json"):
+        raise UsageError(f'The OTLP protocol "{protocol}" is unknown. Use grpc or http/protobuf.')
+    transport = protocol.partition("/")[0]
+    try:
+        module = importlib.import_module(
+            f"opentelemetry.exporter.otlp.proto.{transport}.trace_exporter"
+        )
+    except ImportError:
+        raise UsageError("OTLP over gRPC needs evalpipe installed with the extra `grpc`.") from None
+    return BatchSpanProcessor(module.OTLPSpanExporter(), max_queue_size=1 << 17)
 
 
 def _exports_otlp(provider: TracerProvider) -> bool:

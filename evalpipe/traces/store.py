@@ -22,6 +22,8 @@ _OF_RUN = ("trace_id", "trace", "output", "target_started", "target_latency", "t
 Kept = dict[str, Any]
 """A Span with its `source`, and its attributes still as JSON text, to be read only if needed."""
 
+Traces = list[tuple[list[Kept], list[Kept]]]
+
 
 def add_spans(spans: Iterable[Span], outputs: Path) -> dict[str, int]:
     """Store the spans that are not there yet."""
@@ -138,7 +140,7 @@ class Filter:
         return all(k in own and as_text(own[k]) == as_text(v) for k, v in self.attributes.items())
 
 
-def find_traces(chosen: Filter, outputs: Path) -> list[tuple[list[Kept], list[Kept]]]:
+def find_traces(chosen: Filter, outputs: Path) -> Traces:
     """Each trace with a matching span, the newest first: all its spans, and those that match."""
     traces: dict[str, dict[str, Kept]] = defaultdict(dict)
     if chosen.source in (None, IMPORTED):

@@ -5,35 +5,20 @@ import datetime
 import json
 from pathlib import Path
 
-import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tables import read, sheet
 
 import evalpipe as ep
-from evalpipe.core.table import rows_of
-from evalpipe.data.readers.sources import read_data
+from evalpipe.data import datasets
 
 CLEAN = 'input,output,expected\n"a, b",1;2,NA\nc,"say ""d""",\n'
 ROWS = [
     {"input": "a, b", "output": "1;2", "expected": "NA"},
     {"input": "c", "output": 'say "d"', "expected": ""},
 ]
-
-
-def read(path, **options):
-    return [row for batch in read_data(path, **options).table.batches() for row in rows_of(batch)]
-
-
-def sheet(name, *tables):
-    book = openpyxl.Workbook()
-    for number, rows in enumerate(tables):
-        page = book.create_sheet(f"page{number}")
-        for row in rows:
-            page.append(row)
-    book.save(name)
-    return name
 
 
 @pytest.mark.parametrize(
@@ -262,4 +247,4 @@ def test_any_values_survive_json_lines_and_a_stored_dataset(column, as_ascii):
     )
     Path("a.jsonl").write_text(lines, encoding="utf-8")
     ep.datasets.create("d", "a.jsonl")
-    assert json.dumps([row["v"] for row in read(ep.datasets.path_of("d"))]) == json.dumps(column)
+    assert json.dumps([row["v"] for row in read(datasets.path_of("d"))]) == json.dumps(column)

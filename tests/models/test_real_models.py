@@ -153,3 +153,10 @@ def test_a_real_model_plays_both_the_agent_and_the_user(endpoint):
     assert all(first.summary["stages"][name]["output_tokens"] for name in ("target", "user"))
     assert second.summary["requests"]["sent"] == 0
     assert list(second.rows["output"]) == list(first.rows["output"])
+
+
+def test_a_real_model_writes_a_test_set(model):
+    made = ep.datasets.generate("faq", ROOT / "datasets/help_centre.jsonl", model, rows=12)
+    assert made["dropped"]["failed"] == 0
+    assert made["rows"] + sum(made["dropped"].values()) == made["requests"]["sent"]
+    assert all(ep.datasets.get("faq")["input"])

@@ -345,7 +345,7 @@ def test_after_any_edits_a_cached_run_equals_an_uncached_one(
 # Whether each key of a spec is in a cache key: itself, or through the values that it selects.
 IN_THE_KEY = {
     "Spec": "dataset model judge models target conversation n_trials evaluators vars",
-    "DatasetSpec": "path rows loader params name version run sheet encoding trial rename where sample seed limit",
+    "DatasetSpec": "path rows loader params name version run sheet encoding columns header records trial rename where sample seed limit",
     "ModelSettings": "name api_base version params",
     "TargetSpec": "inputs params version depends_on run_fn prompt system messages tools schema http environment env",
     "ConversationSpec": "user turns model max_turns",

@@ -11,26 +11,33 @@ from typing import Any, TextIO
 
 from evalpipe.core.errors import UsageError
 from evalpipe.data.readers import grid
-from evalpipe.data.readers.reading import LONGEST, Reading, not_text, open_text, too_long
+from evalpipe.data.readers.files import DataFile
+from evalpipe.data.readers.headers import known_names
+from evalpipe.data.readers.reading import LONGEST, Reading, not_text, too_long
 
 _SAMPLE = 1 << 20
 
 
-def read_delimited(reading: Reading, path: Path, encoding: str | None) -> None:
+def read_delimited(reading: Reading, source: DataFile) -> None:
     """Add the rows of a file whose cells are set apart by commas, semicolons, tabs or bars."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST))
-    with open_text(path, encoding) as file:
+    path, options = source.path, source.options
+    with source.open_text() as file:
         sample = list(islice(io.StringIO(file.read(_SAMPLE), newline=""), 2000))
         if sample and "\0" in sample[0]:
-            raise not_text(path, encoding)
+            raise not_text(path, options.encoding)
         file.seek(0)
+        if source.suffix == ".txt" and len(options.columns or ()) == 1:
+            lines = ((number, [line.rstrip("\r\n")]) for number, line in enumerate(file, 1))
+            grid.read_grid(reading, f"{path}:", lines, options)
+            return
         if hint := re.fullmatch(r"sep=(.)\s*", sample[0] if sample else ""):  # as Excel writes
             file.readline()
-        dialect = _dialect(sample[bool(hint) :], hint[1] if hint else None, path)
+        dialect = _dialect(sample[bool(hint) :], hint[1] if hint else None, source)
         if dialect["delimiter"] == "\t" and not hint and _has_stray_quotes(file):
             dialect["quoting"] = csv.QUOTE_NONE
             reading.notes.append(f"{path} has quotes that enclose no cell, so all are kept as text")
-        grid.read_grid(reading, f"{path}:", _lines(path, file, dialect, 1 + bool(hint)))
+        grid.read_grid(reading, f"{path}:", _lines(path, file, dialect, 1 + bool(hint)), options)
 
 
 def _lines(path: Path, text: Iterable[str], dialect: Any, first: int = 1) -> Iterator[grid.Line]:
@@ -48,19 +55,20 @@ def _lines(path: Path, text: Iterable[str], dialect: Any, first: int = 1) -> Ite
         ) from None
 
 
-def _dialect(sample: list[str], hint: str | None, path: Path) -> dict[str, Any]:
+def _dialect(sample: list[str], hint: str | None, source: DataFile) -> dict[str, Any]:
     """The separator that splits the opening lines most evenly, under a header of several names."""
-    usual = "\t" if path.suffix.lower() in (".tsv", ".tab") else ","
-    fits = {}
+    usual = "\t" if source.suffix in (".tsv", ".tab") else ","
+    fits, columns = {}, source.options.columns
     for delimiter in hint or dict.fromkeys([usual, ",", ";", "\t", "|"]):
         lines = list(enumerate(islice(csv.reader(sample, delimiter=delimiter), grid.OPENING)))
-        position = grid.find_header(lines) or 0
+        position = 0 if columns else grid.find_header(lines) or 0
         body = [cells for _, cells in lines[position:] if grid.width(cells)] or [[]]
         even = sum(len(cells) == len(body[0]) for cells in body) / len(body)
         several = grid.width(body[0]) > 1 or len(body[0]) > 1
         spaced = all(any(cell.startswith(" ") for cell in cells[1:]) for cells in body)
         spaced = spaced and all(cell.startswith(" ") for cell in body[0][1:])
-        fit = (grid.known_names(body[0]), several, even * several)
+        names = len(body[0]) == len(columns) if columns else known_names(body[0])
+        fit = (names, several, even * several)
         fits[delimiter] = (fit, spaced and delimiter != "\t")
     best = max(fits, key=lambda delimiter: fits[delimiter][0])
     return {"delimiter": best, "skipinitialspace": fits[best][1]}

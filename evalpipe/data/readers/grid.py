@@ -4,9 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
-from evalpipe.core.columns import OTHER_NAMES, folded
+from evalpipe.core.columns import folded
 from evalpipe.core.errors import UsageError
 from evalpipe.core.table import Batch
+from evalpipe.data.readers import headers
+from evalpipe.data.readers.files import FileOptions
+from evalpipe.data.readers.headers import known_names
 from evalpipe.data.readers.reading import Reading
 
 Line = tuple[int, list[str]]
@@ -16,17 +19,11 @@ OPENING = 40
 """How many lines are looked at to find the header."""
 
 _TOTALS = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
-_KNOWN = {"id", *OTHER_NAMES, *chain.from_iterable(OTHER_NAMES.values())}
 
 
 def width(cells: list[str]) -> int:
     """The number of cells up to the last that is not blank."""
     return next((n for n in range(len(cells), 0, -1) if cells[n - 1].strip()), 0)
-
-
-def known_names(cells: list[str]) -> int:
-    """How many cells are the usual names of columns."""
-    return len(_KNOWN.intersection(folded(cell) for cell in cells if len(cell) < 40))
 
 
 def find_header(lines: Sequence[Line]) -> int | None:
@@ -55,22 +52,23 @@ def _is_title(lines: Sequence[Line], position: int, below: list[int]) -> bool:
     return bool(after_gap) and (width(next_block) > max(block) or known_names(next_block) > 0)
 
 
-def read_grid(reading: Reading, place: str, lines: Iterator[Line]) -> None:
+def read_grid(reading: Reading, place: str, lines: Iterator[Line], options: FileOptions) -> None:
     """Add the rows under the header. Blank lines are passed over; ragged ones are an error."""
     opening = list(islice(lines, OPENING))
     while opening and not any(width(cells) for _, cells in opening):
         opening = list(islice(lines, OPENING))
-    position = find_header(opening)
-    if position is None:
+    if not opening:
         return
-    number, cells = opening[position]
-    if any(width(cells) for _, cells in opening[:position]):
-        reading.notes.append(f"{place}{number} is the header; the text above it is left out")
-    names = _names(f"{place}{number}", cells[: width(cells)])
+    if options.columns:
+        number, cells = next(line for line in opening if width(line[1]))
+        headers.check_is_no_header(f"{place}{number}", cells[: width(cells)], options.columns)
+        names, body = _names("`columns`", list(options.columns)), opening
+    else:
+        names, body = _under_header(reading, place, opening, options)
 
     def rows() -> Iterator[Line]:
-        count, last = len(names), opening[position]
-        for line in chain(opening[position + 1 :], lines):
+        count, last = len(names), (0, names)
+        for line in chain(body, lines):
             cells = line[1]
             if len(cells) == count and cells[0].strip():
                 yield (last := line)
@@ -85,6 +83,24 @@ def read_grid(reading: Reading, place: str, lines: Iterator[Line]) -> None:
         return dict(zip(names, map(list, zip(*some, strict=True)), strict=True))
 
     reading.extend(place, rows(), to_batch)
+
+
+def _under_header(
+    reading: Reading, place: str, opening: list[Line], options: FileOptions
+) -> tuple[list[str], list[Line]]:
+    """The header's names, and the opening lines that follow it."""
+    position = find_header(opening) or 0
+    (number, cells), body = opening[position], opening[position + 1 :]
+    if not options.header:
+        filled = [cells for _, cells in body if width(cells)]
+        widest = max(map(width, [cells, *filled[:1]]))
+        headers.check_header(f"{place}{number}", cells[:widest], [each[:widest] for each in filled])
+    if any(width(cells) for _, cells in opening[:position]):
+        reading.notes.append(f"{place}{number} is the header; the text above it is left out")
+    if not known_names(cells) and not options.header:
+        to_try = headers.columns_to_try(width(cells))
+        reading.advice = f"If the file has no header, name its columns, as in {to_try}."
+    return _names(f"{place}{number}", cells[: width(cells)]), body
 
 
 def _is_totals(cells: list[str]) -> bool:

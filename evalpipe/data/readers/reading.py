@@ -25,6 +25,10 @@ class Reading:
 
     table: Table = field(default_factory=Table)
     notes: list[str] = field(default_factory=list)
+    advice: str = ""
+    """What to try if the rows turn out to lack a column, since the file may be read wrongly."""
+    nested: str | None = None
+    """The path from a row to the questions inside it, if it has none of its own."""
     _lines: "array[int]" = field(default_factory=lambda: array("q"))
     _starts: list[tuple[int, str]] = field(default_factory=list)
 
@@ -85,20 +89,22 @@ def _too_deep(cells: list[Any]) -> int | None:
 
 
 @contextmanager
-def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
-    """The file as text with its line ends as they are. UTF-8, unless `encoding` is given."""
+def open_text(
+    path: Path, encoding: str | None = None, name: Path | None = None
+) -> Iterator[TextIO]:
+    """The file as text with its line ends as they are. Messages call it `name`, if given."""
     is_utf8 = (encoding or "utf8").lower().replace("-", "") == "utf8"
     try:
         with path.open(encoding="utf-8-sig" if is_utf8 else encoding, newline="") as file:
             yield file
     except UnicodeError:
-        raise not_text(path, encoding) from None
+        raise not_text(name or path, encoding) from None
     except LookupError as error:
         if type(error) is not LookupError:
             raise
         raise UsageError(f'"{encoding}" is not an encoding. Try cp1252 or utf-16.') from None
     except OSError as error:
-        raise UsageError(f"{path} can't be read: {error.strerror}.") from None
+        raise UsageError(f"{name or path} can't be read: {error.strerror}.") from None
 
 
 def not_text(path: Path, encoding: str | None = None) -> UsageError:

@@ -6,34 +6,42 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
+from xlsxwriter.utility import xl_rowcol_to_cell
 
 from evalpipe.core.errors import UsageError, suggest
 from evalpipe.data.readers import grid
+from evalpipe.data.readers.files import DataFile
+from evalpipe.data.readers.headers import known_names
 from evalpipe.data.readers.reading import Reading
 
 
-def read_workbook(reading: Reading, path: Path, sheet: str | None) -> None:
+def read_workbook(reading: Reading, file: DataFile) -> None:
     """Add the rows of the named sheet, or of the only one that holds a table."""
+    path, sheet = file.path, file.options.sheet
     try:
-        with CalamineWorkbook.from_path(path) as book:
+        with CalamineWorkbook.from_path(file.content) as book:
             if sheet is None:
                 sheet = _only_sheet(book, path, reading)
             elif sheet not in book.sheet_names:
                 hint = suggest(sheet, book.sheet_names)
                 raise UsageError(f'{path} has no sheet "{sheet}".{hint}', ("sheet",))
-            grid.read_grid(reading, f"{path}[{sheet}]:", _lines(book, sheet))
+            place, errors = f"{path}[{sheet}]:", list[str]()
+            grid.read_grid(reading, place, _lines(book, sheet, errors), file.options)
     except (CalamineError, OSError) as error:
         raise UsageError(f"{path} can't be read as a workbook: {error}") from None
+    if errors:
+        more = f", and {len(errors) - 1:,} more cells have such a value" if errors[1:] else ""
+        raise UsageError(f"{place}{errors[0]}{more}. Mend the formula, or clear the cell.")
 
 
 def _only_sheet(book: CalamineWorkbook, path: Path, reading: Reading) -> str:
     names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
     if len(names) == 1:
         return names[0]
-    openings = {name: list(islice(_lines(book, name), grid.OPENING)) for name in names}
+    openings = {name: list(islice(_lines(book, name, []), grid.OPENING)) for name in names}
     filled = [name for name in names if any(grid.width(cells) for _, cells in openings[name])]
-    usual = [name for name in filled if any(grid.known_names(c) > 1 for _, c in openings[name])]
+    usual = [name for name in filled if any(known_names(c) > 1 for _, c in openings[name])]
     if len(filled) < 2:
         return (filled or names)[0]
     if len(usual) != 1:
@@ -42,9 +50,18 @@ def _only_sheet(book: CalamineWorkbook, path: Path, reading: Reading) -> str:
     return usual[0]
 
 
-def _lines(book: CalamineWorkbook, name: str) -> Iterator[grid.Line]:
+def _lines(book: CalamineWorkbook, name: str, errors: list[str]) -> Iterator[grid.Line]:
+    """Each error value, such as #N/A, is added to `errors` with its line and cell."""
     sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-    for number, cells in enumerate(sheet.iter_rows() if sheet.start else (), 1):
+    if not sheet.start:
+        return
+    lines: Any = sheet.iter_rows(preserve_errors=True)
+    for number, cells in enumerate(lines, 1):
+        if CellError in map(type, cells):
+            found = ((n, cell) for n, cell in enumerate(cells) if isinstance(cell, CellError))
+            for column, cell in found:
+                name = xl_rowcol_to_cell(number - 1, sheet.start[1] + column)
+                errors.append(f"{number}: the cell {name} has the error value {cell.value}")
         yield number, [cell if type(cell) is str else _text(cell) for cell in cells]
 
 

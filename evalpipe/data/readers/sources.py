@@ -11,14 +11,15 @@ from evalpipe.core.table import rows_of
 from evalpipe.data.frames import frame_batches
 from evalpipe.data.parquet import ParquetReader
 from evalpipe.data.readers.delimited import read_delimited
+from evalpipe.data.readers.files import CODECS, DataFile, FileOptions, opened
 from evalpipe.data.readers.json_files import add_records, read_json
 from evalpipe.data.readers.reading import Reading
 
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt")
-_JSON = (".json", ".jsonl", ".ndjson")
+JSON = (".json", ".jsonl", ".ndjson")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _PARQUET = (".parquet", ".pq")
-SUFFIXES = (*_DELIMITED, *_JSON, *_WORKBOOKS, *_PARQUET)
+SUFFIXES = (*_DELIMITED, *JSON, *_WORKBOOKS, *_PARQUET)
 
 
 def matching(pattern: Path) -> list[Path]:
@@ -29,26 +30,13 @@ def matching(pattern: Path) -> list[Path]:
     return sorted(path for path in found if path.is_file() and not path.name.startswith("~$"))
 
 
-def read_files(
-    paths: Iterable[Path], sheet: str | None = None, encoding: str | None = None
-) -> Reading:
+def read_files(paths: Iterable[Path], options: FileOptions | None = None) -> Reading:
     """The rows of these files, one after another. A file's extension says what it is."""
-    reading = Reading()
+    reading, options = Reading(), options or FileOptions()
     for path in paths:
-        suffix, columns = path.suffix.lower(), list(reading.table.columns)
-        if suffix in _DELIMITED:
-            read_delimited(reading, path, encoding)
-        elif suffix in _JSON:
-            read_json(reading, path, encoding)
-        elif suffix in _WORKBOOKS:
-            from evalpipe.data.readers.sheets import read_workbook
-
-            read_workbook(reading, path, sheet)
-        elif suffix in _PARQUET:
-            reading.add(f"{path}, row ", ParquetReader(path).batches())
-        else:
-            kinds = ", ".join((*_DELIMITED[:2], *_JSON[:2], _WORKBOOKS[0], _PARQUET[0]))
-            raise UsageError(f"{path} is not a kind of file that evalpipe reads: {kinds}.")
+        columns = list(reading.table.columns)
+        with opened(path, options) as file:
+            _read_file(reading, file)
         spelling = {folded(name): name for name in columns}
         respelt = {
             name: spelling[folded(name)]
@@ -56,14 +44,44 @@ def read_files(
             if folded(name) in spelling
         }
         reading.table = reading.table.renamed(respelt)  # one file's "Input" is another's "input"
+    if {"_id", "text"} <= set(reading.table.columns) or "corpus-id" in reading.table.columns:
+        reading.advice = (
+            "This looks like one of BEIR's files, which a `loader` has to join. "
+            "The manual's page on datasets has one to copy."
+        )
     return reading
 
 
-def read_data(data: Any, sheet: str | None = None, encoding: str | None = None) -> Reading:
+def _read_file(reading: Reading, file: DataFile) -> None:
+    path, suffix, options = file.path, file.suffix, file.options
+    if options.records and suffix not in JSON:
+        raise UsageError(f"`records` is for JSON, which {path} is not.", ("records",))
+    if options.columns and suffix in (*JSON, *_PARQUET):
+        raise UsageError(f"{path} names its own columns. Use `rename`.", ("columns",))
+    if suffix in _DELIMITED:
+        read_delimited(reading, file)
+    elif suffix in JSON:
+        read_json(reading, file)
+    elif suffix in _WORKBOOKS:
+        from evalpipe.data.readers.sheets import read_workbook
+
+        read_workbook(reading, file)
+    elif suffix in _PARQUET:
+        reading.add(f"{path}, row ", ParquetReader(file.content).batches())
+    else:
+        kinds = ", ".join((*_DELIMITED[:2], *JSON[:2], _WORKBOOKS[0], _PARQUET[0]))
+        raise UsageError(
+            f"{path} is not a kind of file that evalpipe reads: {kinds}, or one of those as "
+            f"{', '.join(CODECS)}. For another, name a function that gives its rows, as in "
+            "`loader: data:load`."
+        )
+
+
+def read_data(data: Any, options: FileOptions | None = None) -> Reading:
     """The rows of a path or glob, a DataFrame, a dict of columns, or any iterable of rows."""
     if isinstance(data, str | Path):
         if paths := matching(Path(data).expanduser()):
-            return read_files(paths, sheet, encoding)
+            return read_files(paths, options)
         raise UsageError(f"There is no file {data}.")
     reading = Reading()
     if hasattr(data, "iloc") and hasattr(data, "columns"):

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from evalpipe.core.dataset import Dataset
 from evalpipe.core.errors import RowError, UsageError, at, suggest
 from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.fields import Field
 from evalpipe.core.mapping import Binding
-from evalpipe.core.paths import RowPath
+from evalpipe.core.paths import RowPath, steps_in
 from evalpipe.core.target import Target
 from evalpipe.engine.pipeline import Pipeline
 from evalpipe.engine.planning.edges import evaluator_of, known_metrics
@@ -117,6 +118,19 @@ def cells_of(binding: Binding, name: str, samples: Samples) -> Iterator[Any]:
     own = binding.only([name])
     for batch in samples.batches(lambda: 4096, own.columns):
         yield from own.arguments(batch).raw[name]
+
+
+def check_not_nested(binding: Binding, dataset: Dataset) -> None:
+    """A path through the questions inside a row would score them all as one."""
+    inside, _ = steps_in(f".{dataset.nested}")
+    for name, path in binding.sources.items():
+        if dataset.nested and isinstance(path, RowPath):
+            steps = [path.column, *path.steps]
+            if steps[: len(inside)] == inside or (path.rest and path.column == inside[0]):
+                message = (
+                    f'reads "{path.text}", which is many questions in one row. {dataset.advice}'
+                )
+                raise UsageError(message, ("inputs", name))
 
 
 def check_has_state(evaluator: Evaluator, target: Target | None) -> None:

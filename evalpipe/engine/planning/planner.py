@@ -7,7 +7,7 @@ from dataclasses import replace
 from evalpipe.core.call import Freshness
 from evalpipe.core.columns import TARGET_COLUMNS, usual_fields
 from evalpipe.core.conversation_inputs import recorded_conversations
-from evalpipe.core.errors import UsageError
+from evalpipe.core.errors import MissingColumn, UsageError
 from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.fields import fields_of
 from evalpipe.core.target import Target
@@ -30,6 +30,16 @@ from evalpipe.targets.conversations.users import USER
 
 def plan(pipeline: Pipeline, command: Command) -> Plan:
     """Raises UsageError for anything that is wrong and can be known without a call."""
+    try:
+        return _compiled(pipeline, command)
+    except MissingColumn as error:
+        if pipeline.dataset.nested:  # mapping it by a path would make one row of many
+            error.args = (str(error).partition(" To read it from elsewhere")[0],)
+        error.args = (f"{error} {pipeline.dataset.advice}".rstrip(),)
+        raise
+
+
+def _compiled(pipeline: Pipeline, command: Command) -> Plan:
     options = command.options
     samples = Samples.of(pipeline.dataset, pipeline.n_trials, pipeline.target is not None)
     if options.until_decided:
@@ -56,6 +66,8 @@ def plan(pipeline: Pipeline, command: Command) -> Plan:
 
     stages: list[AnyStage] = [target, *evaluators] if target else list(evaluators)
     for stage in stages:
+        with stage.located():
+            checks.check_not_nested(stage.binding, pipeline.dataset)
         checks.check_models(stage.name, stage.models, pipeline)
     evaluators = [batching.marked(stage, pipeline, options) for stage in evaluators]
     if target:
