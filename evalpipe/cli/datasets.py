@@ -1,6 +1,8 @@
 """The commands for stored datasets."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,6 +27,17 @@ def _rows(file: str | None, from_run: str | None, outputs: Path | None) -> Any:
     if (file is None) == (from_run is None):
         raise UsageError("Give one source of rows: a FILE, or an option such as --from-run.")
     return find_run(from_run, outputs, sure=True) if from_run else file
+
+
+@contextmanager
+def _keys_as_options() -> Iterator[None]:
+    """The readers' messages name a spec's keys, which here are options."""
+    try:
+        yield
+    except UsageError as error:
+        text = re.sub(r"columns: (\[.*?\])", r'--columns "\1"', str(error))
+        text = re.sub(r"`(sheet|encoding|columns|header|records)(?:: true|:)?", r"`--\1", text)
+        raise UsageError(text) from None
 
 
 def _stored(info: dict[str, Any], json: bool) -> None:
@@ -100,7 +113,8 @@ def datasets_create(
     if any(for_documents) and not from_documents:
         raise UsageError("--model, --rows and the like go with --from-documents.")
     if sum(map(bool, (from_documents, is_of_traces, from_run, reading))) > 1:
-        raise UsageError("Give one source of rows, and only the options that go with it.")
+        own = "".join(f" --{key} goes with a FILE." for key in reading)
+        raise UsageError(f"Give one source of rows.{own}")
     if from_documents:  # a shell may have expanded the glob into further arguments
         order = {"documents": [*from_documents, *(files or ())], "rows": rows, "seed": seed}
         order |= {"kinds": kinds or ["question"], "max_cost": max_cost}
@@ -113,7 +127,8 @@ def datasets_create(
         _stored(api.to_dataset(name, *choice, conversations, **filters), json)
     else:
         given = _rows(files[0] if files else None, from_run, outputs)
-        _stored(datasets.create(name, given, tags or (), outputs, **reading), json)
+        with _keys_as_options():
+            _stored(datasets.create(name, given, tags or (), outputs, **reading), json)
 
 
 def _generate(
@@ -172,7 +187,8 @@ def datasets_add(
 
     rows = _rows(file, from_run, outputs)
     reading = _reading(sheet, encoding, columns, header, records)
-    _stored(datasets.add(name, rows, tags or (), outputs, **reading), json)
+    with _keys_as_options():
+        _stored(datasets.add(name, rows, tags or (), outputs, **reading), json)
 
 
 def datasets_list(
@@ -220,6 +236,26 @@ def datasets_show(
         )
 
 
+def datasets_export(
+    name: str,
+    file: Path,
+    version: Annotated[int | None, option("Default: the latest.")] = None,
+    json: Json = False,
+    outputs: Outputs = None,
+) -> None:
+    """Write a dataset to a CSV, xlsx, JSON Lines or Parquet file, to read or to edit."""
+    from evalpipe.data import datasets
+    from evalpipe.data.readers.sources import read_files
+    from evalpipe.report.export import write_table_file
+
+    if file.exists():
+        raise UsageError(f"{file} is there already, and may hold your edits. Choose another name.")
+    table = read_files([datasets.path_of(name, version, outputs)]).table
+    for text in write_table_file(table, file):
+        note(text)
+    report({"path": str(file), "rows": len(table)}, json, f"Wrote {len(table):,} rows to {file}.")
+
+
 def datasets_delete(name: str, json: Json = False, outputs: Outputs = None) -> None:
     """Delete a dataset with all its versions."""
     from evalpipe.data import datasets
@@ -233,5 +269,6 @@ COMMANDS: dict[str, Any] = {
     "add": datasets_add,
     "list": datasets_list,
     "show": datasets_show,
+    "export": datasets_export,
     "delete": datasets_delete,
 }

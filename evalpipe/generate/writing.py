@@ -132,11 +132,12 @@ def write_test_set(
     notes = [*dict.fromkeys(writer.notes), *([f"dropped {why}"] if why else [])]
     if len(writer.rows) < order.rows:
         cause = "there are no more passages" if tried == sample.total else "too many were dropped"
-        notes.append(
-            f"there are {len(writer.rows):,} rows of the {order.rows:,} asked for: {cause}"
-        )
+        kept = wording.plural(len(writer.rows), "row")
+        notes.append(f"kept {kept} of the {order.rows:,} asked for: {cause}")
     notes.append("a model wrote these rows. Read them before they gate anything.")
     info = datasets.create(name, writer.rows, [*tags, TAG], options.outputs)
+    if info["version"] > 1:
+        notes.append("this version is written afresh, and has no edits from earlier ones")
     facts |= {"dropped": dropped, "requests": writer.requests, "spent": writer.spent.cost}
     return info | facts | {"notes": notes}
 

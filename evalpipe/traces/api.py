@@ -45,6 +45,9 @@ __all__ = ["events", "get", "import_file", "link", "list", "pages", "span", "to_
 
 Outputs = str | Path | None
 
+_Candidate = tuple[str, Callable[[], Row | None]]
+"""The id of a possible row, and the function that makes it."""
+
 
 def import_file(source: Any, outputs: Outputs = None) -> dict[str, int]:
     """Store the spans of a file, a glob or a DataFrame. Those that are there already are left."""
@@ -168,7 +171,12 @@ def to_dataset(
     rows: dict[str, Row] = {}
     skipped = 0
     traces = find_traces(Filter(**filters), outputs_folder(outputs))
-    for own_id, make_row in _candidates(traces, events, conversations):
+    if conversations and not events:
+        every = find_traces(Filter(source=filters.get("source")), outputs_folder(outputs))
+        candidates = _sessions(traces, every)
+    else:
+        candidates = _candidates(traces, events)
+    for own_id, make_row in candidates:
         if int(digest([seed, own_id])[:8], 16) / 16**8 >= rate or len(rows) == limit:
             continue
         if row := make_row():
@@ -190,21 +198,24 @@ def to_dataset(
     }
 
 
-def _candidates(
-    traces: Traces, events: bool, conversations: bool
-) -> Iterator[tuple[str, Callable[[], Row | None]]]:
-    """The id of each possible row, the newest first, with the function that makes it."""
-    if events:
-        for kept in (kept for _, hits in traces for kept in hits):
-            yield f"{kept['trace_id']}:{kept['span_id']}", partial(_row_of_event, kept)
-    elif not conversations:
-        yield from ((whole[0]["trace_id"], partial(_row_of_trace, whole)) for whole, _ in traces)
-    else:
-        sessions = defaultdict(builtins.list)
-        for whole, _ in traces:
-            session = exchanges.session_of([opened(kept) for kept in whole])
-            sessions[session or whole[0]["trace_id"]].append(whole)
-        yield from ((key, partial(_row_of_session, own[::-1])) for key, own in sessions.items())
+def _candidates(traces: Traces, events: bool) -> Iterator[_Candidate]:
+    for whole, hits in traces:
+        if events:
+            for kept in hits:
+                yield f"{kept['trace_id']}:{kept['span_id']}", partial(_row_of_event, kept)
+        else:
+            yield whole[0]["trace_id"], partial(_row_of_trace, whole)
+
+
+def _sessions(chosen: Traces, every: Traces) -> Iterator[_Candidate]:
+    """Each session that has a chosen trace, with all its traces."""
+    chosen_ids, sessions = {whole[0]["trace_id"] for whole, _ in chosen}, defaultdict(builtins.list)
+    for whole, _ in every:
+        session = exchanges.session_of([opened(kept) for kept in whole])
+        sessions[session or whole[0]["trace_id"]].append(whole)
+    for key, own in sessions.items():
+        if any(whole[0]["trace_id"] in chosen_ids for whole in own):
+            yield key, partial(_row_of_session, own[::-1])
 
 
 def _row_of(record: Row) -> Row | None:
@@ -233,11 +244,9 @@ def _row_of_session(traces: Sequence[builtins.list[Kept]]) -> Row | None:
             messages = exchanges.joined(messages, later)
     except UnknownShape:
         return None
-    return (
-        {"messages": in_chat_format(messages), "trace_id": traces[-1][0]["trace_id"]}
-        if messages
-        else None
-    )
+    if not messages:
+        return None
+    return {"messages": in_chat_format(messages), "trace_id": traces[-1][0]["trace_id"]}
 
 
 def _attach(rows: builtins.list[Row], answers: Any) -> str:

@@ -54,8 +54,17 @@ def joined(earlier: list[Message], later: list[Message]) -> list[Message]:
         return earlier or later
     known = [message.text for message in earlier if message.role == "user"]
     texts = [later[place].text for place in starts]
+    opened_at = max(place for place, message in enumerate(earlier) if message.role == "user")
+    is_unfinished = earlier[-1].role != "assistant" or bool(earlier[-1].tool_calls)
     overlaps = (count for count in range(len(texts) - 1, 0, -1) if texts[:count] == known[-count:])
-    return earlier + later[starts[next(overlaps, 0)] :]
+    overlap = next(overlaps, 0)
+    if texts == known[-len(texts) :] and (is_unfinished or (len(texts) > 1 and not overlap)):
+        return earlier[:opened_at] + later[starts[-1] :]  # the last turn goes on, or is tried again
+    while (
+        overlap < min(len(known), len(texts) - 1) and texts[: overlap + 1] == known[: overlap + 1]
+    ):
+        overlap += 1  # the user went back to an earlier turn
+    return earlier + later[starts[overlap] :]
 
 
 def _turn_spans(spans: list[Span]) -> list[list[Span]]:

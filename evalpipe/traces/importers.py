@@ -13,9 +13,9 @@ from evalpipe.core.times import nanoseconds
 from evalpipe.core.values import as_text, unpacked
 from evalpipe.data.readers.files import FileOptions, opened, suffix_of
 from evalpipe.data.readers.json_files import documents
-from evalpipe.data.readers.sources import JSON, read_data
+from evalpipe.data.readers.sources import JSON, SUFFIXES, read_data
 from evalpipe.traces.conventions import KIND, Span, first_of, kind_of
-from evalpipe.traces.messages import from_events
+from evalpipe.traces.messages import DROPPED, from_events
 
 _HEX = re.compile(r"[0-9a-fA-F]+")
 
@@ -25,6 +25,8 @@ _OTHER_SIGNALS = {"resourceLogs", "resource_logs", "resourceMetrics", "resource_
 
 def read_spans(source: Any, passed_over: Counter[str]) -> Iterator[Span]:
     """The spans in a file or a DataFrame. Documents of logs or metrics are counted, and left."""
+    if isinstance(source, Path) and suffix_of(source) not in SUFFIXES:
+        raise _unreadable(source, ValueError("its name should end in .json, .csv or the like"))
     if not isinstance(source, Path) or suffix_of(source) not in JSON:
         yield from _from_table(
             read_data(source).table, source if isinstance(source, Path) else "data"
@@ -121,6 +123,8 @@ def _from_otlp(span: dict[str, Any], shared: dict[str, Any]) -> Span:
     status = span.get("status") or {}
     failed = status.get("code") in (2, "STATUS_CODE_ERROR")
     events = ((each.get("name", ""), _attributes(each)) for each in span.get("events") or ())
+    if dropped := span.get("droppedAttributesCount"):
+        shared = shared | {DROPPED: int(dropped)}
     return _span(
         (span["traceId"], span["spanId"], span.get("parentSpanId")),
         span.get("name"),
@@ -155,9 +159,8 @@ def _from_row(row: dict[str, Any]) -> Span:
     if kind := flat.get("span_kind"):
         attributes.setdefault(KIND, kind)
     events = [each for each in unpacked(row.get("events")) or () if isinstance(each, dict)]
-    attributes = (
-        from_events((e.get("name", ""), e.get("attributes") or {}) for e in events) | attributes
-    )
+    named = ((event.get("name", ""), event.get("attributes") or {}) for event in events)
+    attributes = from_events(named) | attributes
     ids = [first_of(flat, (f"context.{name}", name)) for name in ("trace_id", "span_id")]
     failed = "ERROR" in as_text(first_of(flat, ("status_code", "status.status_code")))
     return _span(

@@ -15,7 +15,11 @@ _INDEXED = {
     "input": ("llm.input_messages", "gen_ai.prompt"),
     "output": ("llm.output_messages", "gen_ai.completion"),
 }
+DROPPED = "otel.dropped_attributes_count"
+_USUAL_LIMIT = 128
+"""OpenTelemetry drops a span's attributes past this many, and with them some of its messages."""
 _MESSAGE_EVENT = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
+_SHAPED = {"role", "type", "kind", "message", "lc", "choices", "candidates"}
 _WRAPPERS = ("message.", "tool_call.", "message_content.")
 
 
@@ -39,6 +43,9 @@ def messages_of(attributes: Mapping[str, Any], side: Side) -> list[Message]:
     items = unpacked(attributes.get(f"gen_ai.{side}.messages"))
     if not isinstance(items, list):
         flat = indexed(attributes, _INDEXED[side][0]) or indexed(attributes, _INDEXED[side][1])
+        may_be_cut = len(attributes) >= _USUAL_LIMIT and bool(_in_value(attributes, side))
+        if may_be_cut or attributes.get(DROPPED):
+            flat = []
         if all(each.keys() == {"role", "content"} and _is_plain(each) for each in flat) and flat:
             return [Message(each["role"], each["content"]) for each in flat]
         items = list(map(_unflattened, flat)) or _in_value(attributes, side)
@@ -57,7 +64,7 @@ def _with_role(item: Any, role: str) -> Any:
         return {"role": item[0], "content": item[1]}
     if isinstance(item, str):
         return {"role": role, "content": item}
-    is_bare = isinstance(item, dict) and not item.keys() & {"role", "type", "kind", "message", "lc"}
+    is_bare = isinstance(item, dict) and not item.keys() & _SHAPED
     return {"role": role} | item if is_bare else item
 
 
@@ -80,6 +87,8 @@ def _unflattened(flat: dict[str, Any]) -> dict[str, Any]:
 def _in_value(attributes: Mapping[str, Any], side: Side) -> list[Any]:
     """Those of a chain's state, such as {"messages": [...]}, or of a whole prompt or completion."""
     value = unpacked(attributes.get(f"{side}.value", attributes.get(_INDEXED[side][1])))
+    if side == "output" and isinstance(value, dict) and value.keys() & {"choices", "candidates"}:
+        return [value]
     state = value.get("messages") if isinstance(value, dict) else None
     is_listed = isinstance(state, list) and not value.keys() & {"answer", "output", "response"}
     return messages_in(value) or (state if is_listed else None) or []

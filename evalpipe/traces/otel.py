@@ -18,7 +18,7 @@ from evalpipe.core.call import Call
 from evalpipe.core.errors import UsageError
 from evalpipe.core.secrets import scrub
 from evalpipe.traces.conventions import Span, kind_of
-from evalpipe.traces.messages import from_events
+from evalpipe.traces.messages import DROPPED, from_events
 
 SCOPE = "evalpipe"
 
@@ -44,6 +44,8 @@ class _Collector(SpanProcessor):
 def _record(span: ReadableSpan) -> Span:
     events = ((event.name, event.attributes or {}) for event in span.events)
     attributes = from_events(events) | dict(span.attributes or {})
+    if span.dropped_attributes:
+        attributes[DROPPED] = span.dropped_attributes
     return {
         "trace_id": f"{span.context.trace_id:032x}",
         "span_id": f"{span.context.span_id:016x}",

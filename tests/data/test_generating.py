@@ -61,7 +61,7 @@ def test_the_help_centre_gives_a_set_that_feeds_the_example(project, server):
         1,
         1,
     )
-    assert "22 rows of the 24 asked for" in made.err
+    assert "kept 22 rows of the 24 asked for" in made.err
     styles = {re.search("How this person writes: (.*)", each.prompt)[1] for each in server.take()}
     assert len(styles) >= 4
 

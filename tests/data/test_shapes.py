@@ -9,6 +9,7 @@ import re
 from pathlib import Path
 
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -72,6 +73,11 @@ def test_columns_are_refused_for_a_table_that_has_a_header_or_another_width(proj
     assert "b.csv:1" in refusal("b.csv", columns=["input", "expected", "topic"])
 
 
+def test_a_title_above_a_table_with_no_header_is_left_out(project):
+    project.write("a.csv", as_csv([["Capitals", ""], ["", ""], *PAIRS]))
+    assert len(read("a.csv", columns=["input", "expected"])) == len(PAIRS)
+
+
 def test_a_header_of_two_rows_is_named(project):
     rows = [["input", "scores", ""], ["", "human", "judge"], ["Why?", "1", "0"], ["How?", "0", "0"]]
     for path in (project.write("a.csv", as_csv(rows)), sheet("a.xlsx", rows)):
@@ -91,6 +97,43 @@ def test_a_sheets_error_values_are_named():
         book.active.append(row)
     book.save("a.xlsx")
     assert "5: the cell B5 has the error value #N/A" in refusal("a.xlsx")
+
+
+def test_a_formula_with_no_value_is_named():
+    assert "B3 has a formula with no value" in refusal(
+        sheet("a.xlsx", [["input", "expected"], PAIRS[0], ["Why?", "=B2"]])
+    )
+
+
+def test_a_cell_that_is_merged_down_fills_its_rows():
+    book = openpyxl.Workbook()
+    for row in [[], [None, "input", "expected"], *([None, *pair] for pair in PAIRS)]:
+        book.active.append(row)
+    book.active.merge_cells("C3:C4")
+    book.save("a.xlsx")
+    assert [row["expected"] for row in read("a.xlsx")] == ["Oslo", "Oslo", "Lima"]
+
+
+def test_an_error_value_in_a_csv_file_is_text_and_is_named(project):
+    project.write("a.csv", as_csv([["input", "expected"], ["Why?", "#N/A"]]))
+    assert '"expected" has #N/A' in project.cli("datasets", "create", "d", "a.csv").err
+
+
+def test_the_commands_advice_can_be_followed(project):
+    project.write("a.csv", as_csv([[n, *pair] for n, pair in enumerate(PAIRS)]))
+    advice = project.cli("datasets", "create", "d", "a.csv", code=2).err
+    project.cli(
+        "datasets", "create", "d", "a.csv", *re.search('(--columns) "(.*?)"', advice).groups()
+    )
+    project.cli("datasets", "export", "d", "d.xlsx")
+    assert [[row["input"], row["expected"]] for row in read("d.xlsx")] == PAIRS
+
+
+def test_json_as_pandas_and_jq_write_it(project):
+    rows = questions(2)
+    assert read(project.write("a.json", pd.DataFrame(rows).to_json())) == rows
+    assert read(project.write("b.json", "\n".join(json.dumps(r, indent=2) for r in rows))) == rows
+    assert "split" in refusal(project.write("c.json", pd.DataFrame(rows).to_json(orient="split")))
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from spans import START, otlp, steps
 from support import questions
 
 import evalpipe as ep
+from benchmarks.provider import Answer, completion
 
 
 def trace(*spans, number=1):
@@ -141,6 +142,51 @@ def test_the_traces_of_a_session_are_one_conversation_that_can_be_scored(project
     }
     project.spec(dataset={"name": "d"}, evaluators={"contains": check})
     assert project.run().metrics["contains"]["mean"] == 0.5
+
+
+def test_a_long_chat_with_a_trace_for_each_request_is_told_once(project, server):
+    """The app's own instrumentation records it, and cuts the later spans at 128 attributes."""
+
+    def script(request):
+        last = request.json["messages"][-1]
+        if last["role"] == "tool":
+            return f"It is in {last['content']}."
+        call = {"id": "c", "type": "function", "function": {"name": "track", "arguments": "{}"}}
+        reply = completion("")
+        reply["choices"][0]["message"] = {"role": "assistant", "tool_calls": [call]}
+        return Answer(reply)
+
+    server.script = script
+    project.write(
+        "chat.py",
+        f"""
+        import openai
+        from openinference.instrumentation import using_session
+        from openinference.instrumentation.openai import OpenAIInstrumentor
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
+
+        provider = TracerProvider()
+        exporter = ConsoleSpanExporter(out=open("spans.json", "a"))
+        provider.add_span_processor(SimpleSpanProcessor(exporter))
+        OpenAIInstrumentor().instrument(tracer_provider=provider)
+        client, messages = openai.OpenAI(base_url="{server.url}/v1", api_key="none"), []
+        with using_session("s1"):
+            for turn in range(14):
+                for said in (dict(role="user"), dict(role="tool", tool_call_id="c")):
+                    messages.append(said | dict(content=f"{{said['role']}} {{turn}}"))
+                    reply = client.chat.completions.create(model="m", messages=messages)
+                    messages.append(reply.choices[0].message.model_dump(exclude_none=True))
+        """,
+    )
+    project.python("chat.py")
+    ep.traces.import_file("spans.json")
+    ep.traces.to_dataset("d", conversations=True, contains="user 13")
+    (talk,) = ep.datasets.get("d")["messages"]
+    assert [message["role"][0] for message in talk] == list("uata" * 14)
+    assert [each["content"] for each in talk[3::4]] == [f"It is in tool {n}." for n in range(14)]
+    ep.traces.to_dataset("requests")
+    assert set(ep.datasets.get("requests")["input"]) == {f"user {n}" for n in range(14)}
 
 
 def test_spans_go_to_a_collector_by_grpc(project):

@@ -155,8 +155,12 @@ def test_a_real_model_plays_both_the_agent_and_the_user(endpoint):
     assert list(second.rows["output"]) == list(first.rows["output"])
 
 
-def test_a_real_model_writes_a_test_set(model):
-    made = ep.datasets.generate("faq", ROOT / "datasets/help_centre.jsonl", model, rows=12)
+def test_a_real_model_writes_a_test_set(project, endpoint):
+    facts = {"Norway": "Oslo", "Italy": "Rome", "Japan": "Tokyo", "Peru": "Lima", "Egypt": "Cairo"}
+    text = "The capital of {} is {}. The government and the parliament are there."
+    project.write("a.jsonl", [{"text": text.format(*pair)} for pair in facts.items()])
+    params = {"temperature": 0.7, "seed": 1, "max_tokens": 120}
+    model = {"name": "hosted_vllm/smol", "api_base": endpoint, "params": params}
+    made = ep.datasets.generate("faq", "a.jsonl", model, rows=5)
     assert made["dropped"]["failed"] == 0
-    assert made["rows"] + sum(made["dropped"].values()) == made["requests"]["sent"]
-    assert all(ep.datasets.get("faq")["input"])
+    assert made["rows"] + sum(made["dropped"].values()) == made["requests"]["sent"] == 5

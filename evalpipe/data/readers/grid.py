@@ -18,6 +18,7 @@ Line = tuple[int, list[str]]
 OPENING = 40
 """How many lines are looked at to find the header."""
 
+_ERROR_VALUES = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!"}
 _TOTALS = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
 
 
@@ -60,9 +61,7 @@ def read_grid(reading: Reading, place: str, lines: Iterator[Line], options: File
     if not opening:
         return
     if options.columns:
-        number, cells = next(line for line in opening if width(line[1]))
-        headers.check_is_no_header(f"{place}{number}", cells[: width(cells)], options.columns)
-        names, body = _names("`columns`", list(options.columns)), opening
+        names, body = _with_no_header(reading, place, opening, options.columns)
     else:
         names, body = _under_header(reading, place, opening, options)
 
@@ -74,15 +73,35 @@ def read_grid(reading: Reading, place: str, lines: Iterator[Line], options: File
                 yield (last := line)
             elif filled := width(cells):
                 if filled > count or len(cells) < count:
-                    raise _ragged(f"{place}{line[0]}", max(filled, min(len(cells), count)), count)
+                    found = max(filled, min(len(cells), count))
+                    raise _ragged(f"{place}{line[0]}", found, count, options)
                 yield (last := (line[0], cells[:count]))
         if _is_totals(last[1]):
             raise UsageError(f"{place}{last[0]}: this looks like a row of totals. Remove it.")
 
     def to_batch(some: Sequence[list[str]]) -> Batch:
-        return dict(zip(names, map(list, zip(*some, strict=True)), strict=True))
+        batch = dict(zip(names, map(list, zip(*some, strict=True)), strict=True))
+        for name, cells in batch.items():
+            for value in sorted(_ERROR_VALUES.intersection(cells)):
+                text = f'{place[:-1]}: "{name}" has {value}, a sheet\'s error value, read as text'
+                if text not in reading.notes:
+                    reading.notes.append(text)
+        return batch
 
     reading.extend(place, rows(), to_batch)
+
+
+def _with_no_header(
+    reading: Reading, place: str, opening: list[Line], columns: Sequence[str]
+) -> tuple[list[str], list[Line]]:
+    """The given names, and the opening lines after any title: a lone cell above a blank line."""
+    filled = [n for n, (_, cells) in enumerate(opening) if width(cells)]
+    is_set_off = len(filled) > 1 and filled[1] > filled[0] + 1
+    if is_set_off and width(opening[filled[0]][1]) == 1 < width(opening[filled[1]][1]):
+        reading.notes.append(f"{place}{opening[filled.pop(0)][0]} is a title, and is left out")
+    number, cells = opening[filled[0]]
+    headers.check_is_no_header(f"{place}{number}", cells[: width(cells)], columns)
+    return _names("`columns`", list(columns)), opening[filled[0] :]
 
 
 def _under_header(
@@ -98,7 +117,7 @@ def _under_header(
     if any(width(cells) for _, cells in opening[:position]):
         reading.notes.append(f"{place}{number} is the header; the text above it is left out")
     if not known_names(cells) and not options.header:
-        to_try = headers.columns_to_try(width(cells))
+        to_try = headers.columns_to_try(cells[: width(cells)])
         reading.advice = f"If the file has no header, name its columns, as in {to_try}."
     return _names(f"{place}{number}", cells[: width(cells)]), body
 
@@ -120,11 +139,11 @@ def _names(place: str, cells: list[str]) -> list[str]:
     return names
 
 
-def _ragged(place: str, found: int, wanted: int) -> UsageError:
+def _ragged(place: str, found: int, wanted: int, options: FileOptions) -> UsageError:
     cause = "the separator" if found > wanted else "a line break"
     fix = "name the extra column" if found > wanted else "add separators for its empty cells"
     return UsageError(
         f"{place}: the row has {found} {'field' if found == 1 else 'fields'} "
-        f"and the header has {wanted}. "
+        f"and {'`columns`' if options.columns else 'the header'} has {wanted}. "
         f"Put quotes around a cell that holds {cause}, or {fix}."
     )

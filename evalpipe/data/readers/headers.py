@@ -35,14 +35,17 @@ def check_header(place: str, header: list[str], body: list[list[str]]) -> None:
     if not known_names(header) and (cell := _like_its_column(header, body)):
         raise UsageError(
             f'{place}: this line looks like data, and not a header: it has "{preview(cell, 60)}". '
-            f"Name the columns, as in {columns_to_try(len(header))}. "
+            f"Name the columns, as in {columns_to_try(header)}. "
             "If it is the header, set `header: true`."
         )
 
 
-def columns_to_try(count: int) -> str:
-    names = ["input", "expected", *(f"column_{number}" for number in range(3, count + 1))]
-    return f"columns: [{', '.join(names[:count])}]"
+def columns_to_try(cells: list[str]) -> str:
+    """For a table whose first row is this. Its first sentence is taken for the input."""
+    names = [f"column_{number}" for number in range(1, len(cells) + 1)]
+    first = next((place for place, cell in enumerate(cells) if _SENTENCE.match(cell.strip())), 0)
+    names[first : first + 2] = ["input", "expected"]
+    return f"columns: [{', '.join(names[: len(cells)])}]"
 
 
 def check_is_no_header(place: str, cells: list[str], columns: Sequence[str]) -> None:

@@ -1,6 +1,7 @@
 """JSON and JSON Lines files."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -12,6 +13,7 @@ from evalpipe.core.errors import UsageError
 from evalpipe.core.table import Batch, Row, batch_of, rows_of
 from evalpipe.core.values import dumps, loads, preview
 from evalpipe.data.readers.files import DataFile
+from evalpipe.data.readers.headers import known_names
 from evalpipe.data.readers.nested import path_to_questions, records_in
 from evalpipe.data.readers.reading import LONGEST, Reading, too_deep, too_long
 
@@ -32,7 +34,7 @@ def documents(source: DataFile) -> Iterator[tuple[int, Any]]:
                 opens = line.rstrip()[-1:] in "[{," or source.suffix == ".json"
                 if not started and opens:
                     file.seek(0)
-                    yield 0, _parse(file.read(), path, 1)
+                    yield from _whole_documents(file.read(), path)
                     return
                 if len(line) > LONGEST:
                     raise too_long(f"{path}:{number}: the line") from None
@@ -42,6 +44,15 @@ def documents(source: DataFile) -> Iterator[tuple[int, Any]]:
                     _parse(line, path, number)
             started = True
             yield number, value
+
+
+def _whole_documents(text: str, path: Path) -> Iterator[tuple[int, Any]]:
+    """One document, or several indented ones in a row, as jq and span exporters print them."""
+    pieces = re.split(r"(?<=\n\})\s*\n(?=\{\r?\n)", text) if text.lstrip()[:1] == "{" else [text]
+    line = 1
+    for piece in pieces:
+        yield line if len(pieces) > 1 else 0, _parse(piece, path, line)
+        line += piece.count("\n") + 1
 
 
 def _has_every_key(text: str, value: Any) -> bool:
@@ -113,15 +124,21 @@ def _rows_in(document: Any, source: DataFile) -> tuple[list[Any] | None, str | N
         return None, ""
     lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
     tables = [key for key, value in lists.items() if isinstance(value[0], dict)]
+    if document.keys() - {"index"} == {"columns", "data"}:
+        raise UsageError(f'{source.path} is in pandas\' orient "split". Use orient="records".')
     is_columns = len(lists) == len(document) > 1 and len(set(map(len, lists.values()))) == 1
     if is_columns and len(tables) < len(lists):
         return rows_of(lists), None
     if len(tables) > 1:
+        longest = max(tables, key=lambda key: len(lists[key]))
         raise UsageError(
             f"{source.path} holds several lists of rows: {', '.join(tables)}. "
-            f'Choose one, as in `records: "{tables[0]}[*]"`.'
+            f'Choose one, as in `records: "{longest}[*]"`.'
         )
     if not tables and document and all(isinstance(value, dict) for value in document.values()):
+        labels = {tuple(own) for own in document.values()}
+        if known_names(list(document)) and len(labels) == 1:  # columns, as pandas writes them
+            return rows_of({name: list(own.values()) for name, own in document.items()}), None
         inner = (path_to_questions(document) or ".*").removeprefix(".")
         raise UsageError(
             f"{source.path} is no list of rows. If its values are the rows, or hold them, set "

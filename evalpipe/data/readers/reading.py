@@ -109,6 +109,7 @@ def open_text(
 
 def not_text(path: Path, encoding: str | None = None) -> UsageError:
     return UsageError(
-        f"{path} is not {encoding or 'UTF-8'} text. Save it as UTF-8, or for a dataset name its "
-        "encoding, such as `encoding: cp1252` or `encoding: utf-16`."
+        f"{path} is not {encoding or 'UTF-8'} text. Save it as UTF-8. For a dataset, you can "
+        "instead name the `encoding` that it was saved in: Windows uses utf-16, or cp1252 for "
+        "Western languages, gb18030 for Chinese and shift_jis for Japanese."
     )

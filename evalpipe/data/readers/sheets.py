@@ -1,12 +1,23 @@
 """Excel and OpenDocument workbooks. Every cell is text, as it would be in a CSV export."""
 
 import datetime
+import re
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
-from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    CellError,
+    MergedCellsNotSupported,
+    SheetVisibleEnum,
+)
 from xlsxwriter.utility import xl_rowcol_to_cell
 
 from evalpipe.core.errors import UsageError, suggest
@@ -14,6 +25,8 @@ from evalpipe.data.readers import grid
 from evalpipe.data.readers.files import DataFile
 from evalpipe.data.readers.headers import known_names
 from evalpipe.data.readers.reading import Reading
+
+_NO_VALUE = re.compile(rb'<c r="([A-Z]+)(\d+)"(?: s="\d+")?><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
 
 def read_workbook(reading: Reading, file: DataFile) -> None:
@@ -27,12 +40,27 @@ def read_workbook(reading: Reading, file: DataFile) -> None:
                 hint = suggest(sheet, book.sheet_names)
                 raise UsageError(f'{path} has no sheet "{sheet}".{hint}', ("sheet",))
             place, errors = f"{path}[{sheet}]:", list[str]()
+            _check_formulas(file, book.sheet_names.index(sheet), place)
             grid.read_grid(reading, place, _lines(book, sheet, errors), file.options)
     except (CalamineError, OSError) as error:
         raise UsageError(f"{path} can't be read as a workbook: {error}") from None
     if errors:
         more = f", and {len(errors) - 1:,} more cells have such a value" if errors[1:] else ""
         raise UsageError(f"{place}{errors[0]}{more}. Mend the formula, or clear the cell.")
+
+
+def _check_formulas(file: DataFile, position: int, place: str) -> None:
+    """A script can save a formula with no value, which would be read as an empty cell."""
+    if file.suffix not in (".xlsx", ".xlsm"):
+        return
+    with suppress(KeyError, BadZipFile), ZipFile(file.content) as archive:
+        xml = archive.read(f"xl/worksheets/sheet{position + 1}.xml")
+        if b"</f>" in xml and (match := _NO_VALUE.search(xml)):
+            column, line = match[1].decode(), match[2].decode()
+            raise UsageError(
+                f"{place}{line}: the cell {column}{line} has a formula with no value. Open the "
+                "file in a spreadsheet program and save it, so that the values are computed."
+            )
 
 
 def _only_sheet(book: CalamineWorkbook, path: Path, reading: Reading) -> str:
@@ -52,17 +80,32 @@ def _only_sheet(book: CalamineWorkbook, path: Path, reading: Reading) -> str:
 
 def _lines(book: CalamineWorkbook, name: str, errors: list[str]) -> Iterator[grid.Line]:
     """Each error value, such as #N/A, is added to `errors` with its line and cell."""
-    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    sheet = book.get_sheet_by_name(name)
     if not sheet.start:
         return
     lines: Any = sheet.iter_rows(preserve_errors=True)
+    merged, above = _merged_down(sheet, sheet.start[1]), list[Any]()
     for number, cells in enumerate(lines, 1):
+        for column in merged.get(number, ()):
+            cells[column] = above[column]
+        above = cells
         if CellError in map(type, cells):
             found = ((n, cell) for n, cell in enumerate(cells) if isinstance(cell, CellError))
             for column, cell in found:
                 name = xl_rowcol_to_cell(number - 1, sheet.start[1] + column)
                 errors.append(f"{number}: the cell {name} has the error value {cell.value}")
         yield number, [cell if type(cell) is str else _text(cell) for cell in cells]
+
+
+def _merged_down(sheet: CalamineSheet, first_column: int) -> dict[int, list[int]]:
+    """For each line, the places of the cells that are merged with the one above."""
+    found = defaultdict(list)
+    with suppress(MergedCellsNotSupported):
+        for (top, left), (bottom, right) in sheet.merged_cell_ranges:
+            if left == right and 0 <= left - first_column < sheet.width:
+                for row in range(top + 1, min(bottom, sheet.total_height) + 1):
+                    found[row + 1].append(left - first_column)
+    return found
 
 
 def _text(cell: Any) -> str:
