@@ -107,17 +107,19 @@ def calibrate(
     labels: Any,
     outputs: Outputs = None,
     *,
-    against: str | None = None,
+    against: RunLike | None = None,
     mapping: Mapping[str, object] | None = None,
 ) -> dict[str, Any]:
     """How far a metric agrees with people, and with `against` whether better than another does.
 
     `labels` names a label set or a column, or is a Series or a dict by row id. `mapping` turns
-    people's words into the metric's labels or scores.
+    people's words into the metric's labels or scores. `against` is another metric of the run,
+    `RUN:METRIC`, or a run that has a metric of the same name.
     """
     found = load(run, outputs)
     outputs = outputs or (found.path and found.path.parent.parent)
-    return calibration.calibrate(found, metric, labels, against, mapping, outputs)
+    other = against if against is None or isinstance(against, str) else load(against, outputs)
+    return calibration.calibrate(found, metric, labels, other, mapping, outputs)
 
 
 def _some(evaluators: Any) -> Any:

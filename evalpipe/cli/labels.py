@@ -68,26 +68,50 @@ def import_(
     choices: Annotated[
         str, typer.Option(metavar="A,B", help="Labels of your own, which no judge gives.")
     ] = "",
-    who: Annotated[str | None, typer.Option(help="Who labelled. Default: your user name.")] = None,
+    who: Annotated[
+        str | None,
+        typer.Option(help="Who labelled. Default: the column `who`, or else your user name."),
+    ] = None,
+    sheet: Annotated[str | None, typer.Option(help="Which tab of a workbook to read.")] = None,
+    encoding: Annotated[
+        str | None, typer.Option(help="That of a text file, such as cp1252. Default: UTF-8.")
+    ] = None,
     json: Json = False,
     outputs: Outputs = None,
 ) -> None:
-    """Add a sheet's labels to a set. It reads `row_id`, `label`, and any `trial` and `note`."""
+    """Add a sheet's labels to a set. It reads `row_id`, `label`, and any `trial`, `note`, `who`."""
     from evalpipe.core.secrets import load_environment
-    from evalpipe.results.labels.sheets import read_sheet
+    from evalpipe.data.readers.files import FileOptions
+    from evalpipe.results.labels.importing import ImportOptions, read_sheet
     from evalpipe.results.labels.store import LabelSet
     from evalpipe.results.labels.words import read_mapping
     from evalpipe.results.store import find_run
 
     load_environment()
     found, label_set = find_run(run, outputs, sure=True), LabelSet(name, outputs)
-    own = [choice.strip() for choice in choices.split(",") if choice.strip()]
-    labels, blank = read_sheet(found, file, label_set, read_mapping(word_map or []), own)
-    label_set.add(labels, who)
-    told = f'Added {len(labels):,} labels to "{name}".'
-    if blank:
-        told += f" Lines with no label: {blank:,}."
-    report({"name": name, "imported": len(labels), "blank": blank}, json, told)
+    options = ImportOptions(
+        file=FileOptions(sheet=sheet, encoding=encoding),
+        mapping=read_mapping(word_map or []),
+        choices=[choice.strip() for choice in choices.split(",") if choice.strip()],
+        who=who,
+    )
+    read = read_sheet(found, file, label_set, options, outputs)
+    label_set.add(read.entries)
+    for text in read.notices:
+        note(text)
+    imported = sum(bool(entry.label) for entry in read.entries)
+    notes_only = len(read.entries) - imported
+    told = f'Added {imported:,} {"label" if imported == 1 else "labels"} to "{name}".'
+    if notes_only:
+        told += f" Notes kept from lines with no label: {notes_only:,}."
+    if read.blank:
+        told += f" Lines left blank: {read.blank:,}."
+    for person, count in read.replaced.items():
+        told += f"\n{count:,} of them replaced a different label by {person}."
+    if read.replaced:
+        told += " If two people labelled, import each one's sheet again with their own --who."
+    facts = {"name": name, "imported": imported, "notes_only": notes_only, "blank": read.blank}
+    report(facts | {"replaced": sum(read.replaced.values())}, json, told)
 
 
 def list_(json: Json = False, outputs: Outputs = None) -> None:
@@ -129,19 +153,21 @@ def list_(json: Json = False, outputs: Outputs = None) -> None:
 
 
 def export(name: str, file: Path, json: Json = False, outputs: Outputs = None) -> None:
-    """Write a set's labels to a table, with what was labelled, by whom and when."""
+    """Write a set's labels and notes to a table, with what was labelled, by whom and when."""
     from evalpipe.core.table import Table
     from evalpipe.report.export import write_table_file
     from evalpipe.results.labels.store import LabelSet
 
-    labels = LabelSet.existing(name, outputs).labels()
+    labels = LabelSet.existing(name, outputs).entries()
     columns = ("row_id", "trial", "input", "output", "label", "note", "who", "when", "run")
     table = Table([{column: [getattr(label, column) for label in labels] for column in columns}])
     for text in write_table_file(table, file):
         note(text)
-    report(
-        {"path": str(file), "labels": len(labels)}, json, f"Wrote {len(labels):,} labels to {file}."
-    )
+    count = sum(bool(label.label) for label in labels)
+    told = f"Wrote {count:,} labels to {file}."
+    if count < len(labels):
+        told += f" Notes with no label: {len(labels) - count:,}."
+    report({"path": str(file), "labels": count}, json, told)
 
 
 COMMANDS: dict[str, Any] = {"sample": sample, "import": import_, "list": list_, "export": export}

@@ -134,6 +134,8 @@ def print_calibration(found: dict[str, Any]) -> None:
         line()
         counts = ([person, *(f"{n:,}" for n in row.values())] for person, row in confusion.items())
         table(["people ↓  judge →", *confusion], counts, right=range(1, len(confusion) + 1))
+    if found["disagreeing"] is None:
+        return
     line()
     more = "; the first 8 are" if found["disagreeing"] > 8 else ""
     line(f"{wording.plural(found['disagreeing'], 'row')} where they disagree{more}")

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evalpipe.core.errors import UsageError
 from evalpipe.results.labels import words
 from evalpipe.results.labels.pairs import pair_hashes
+from evalpipe.results.labels.sampling import FEWEST
 from evalpipe.results.labels.sources import People, people_of
 from evalpipe.results.metric import Metric
 from evalpipe.results.run import Run
@@ -26,13 +28,13 @@ def calibrate(
     run: Run,
     name: str,
     labels: Any,
-    against: str | None = None,
+    against: str | Run | None = None,
     mapping: Mapping[str, object] | None = None,
     outputs: str | Path | None = None,
 ) -> dict[str, Any]:
     """`labels` is the name of a label set or of a column, or a mapping from row ids to labels."""
-    people = people_of(run, labels, outputs)
-    people.texts = words.mapped(people.texts, mapping or {})
+    _row_metric(run, name)
+    people = people_of(run, labels, words.Vocabulary(run, name, mapping), outputs)
     result = measure(run, name, people)
     if against:
         result["against"] = _against(run, name, people, against, outputs)
@@ -48,6 +50,8 @@ class _Judged:
     judge: Values
     sides: tuple[list[str], list[str]] | None
     """People's labels and the judge's, if both give labels or both give only 0 and 1."""
+    is_by_label: bool = False
+    """Whether the judge's side is its own labels, and was not made from its scores."""
 
     @property
     def is_numeric(self) -> bool:
@@ -65,6 +69,11 @@ def measure(run: Run, name: str, people: People) -> dict[str, Any]:
     judged = _judged(run, metric, people, *_meanings(run, metric, people))
     result: dict[str, Any] = {"run": run.id, "metric": name, "labels": people.source}
     result |= {"n": len(judged.kept), "notes": list(people.notes)}
+    result["notes"] += _coverage_notes(metric, people, judged)
+    if scales := _differing_scales(metric, judged):
+        result["notes"].append(scales)
+        spearman = agreement.correlations(judged.people, judged.judge)["spearman"]
+        return result | {"spearman": spearman, "disagreeing": None, "disagreements": []}
     if judged.sides:
         result |= agreement.label_agreement(*judged.sides)
     if judged.is_numeric:
@@ -74,6 +83,43 @@ def measure(run: Run, name: str, people: People) -> dict[str, Any]:
     apart = np.argsort(-gaps, kind="stable")[: np.count_nonzero(gaps > 1e-9)].tolist()
     listed = _listed(run, name, people, [judged.kept[place] for place in apart[:_LISTED]])
     return result | {"disagreeing": len(apart), "disagreements": listed}
+
+
+def _coverage_notes(metric: Metric, people: People, judged: _Judged) -> list[str]:
+    """Which labels had no score to be compared with, and what a row's score is under trials."""
+    notes = []
+    unscored = len(np.unique(np.delete(people.rows, judged.kept)))
+    if unscored:
+        rows = "1 labelled row has" if unscored == 1 else f"{unscored:,} labelled rows have"
+        notes.append(f'{rows} no score for "{metric.name}"')
+    trials = metric.scores.shape[1]
+    if people.trials is None and trials > 1:
+        is_mean = np.allclose(metric.values, _row_means(metric), equal_nan=True)
+        figure = "mean" if is_mean else "score"
+        if judged.is_by_label:
+            figure = "most common label"
+        notes.append(f"each label was compared with the row's {figure} over its {trials} trials")
+    return notes
+
+
+def _differing_scales(metric: Metric, judged: _Judged) -> str | None:
+    """A note, if people's numbers lie outside the metric's range."""
+    ends = metric.bounded() or metric.definition.limits
+    if not ends or judged.sides or not judged.is_numeric:
+        return None
+    low, high = judged.people.min(), judged.people.max()
+    if ends[0] <= low and high <= ends[1]:
+        return None
+    return (
+        f'the labels go from {low:g} to {high:g} and "{metric.name}" from {ends[0]:g} to '
+        f"{ends[1]:g}, so only their rank correlation is given. To put them on one scale, add "
+        "--map with a LABEL=SCORE for each label."
+    )
+
+
+def _row_means(metric: Metric) -> Values:
+    counts = (~np.isnan(metric.scores)).sum(axis=1)
+    return np.asarray(np.nansum(metric.scores, axis=1) / np.where(counts, counts, np.nan))
 
 
 def _row_metric(run: Run, name: str) -> Metric:
@@ -86,27 +132,42 @@ def _judged(run: Run, metric: Metric, people: People, numbers: Values, named: li
     scores, said = _judges_side(metric, people)
     kept = [n for n, label in enumerate(said) if label is not None or not math.isnan(scores[n])]
     if not kept:
-        raise UsageError(
-            f'No row has both a label in "{people.source}" and a score for "{metric.name}".'
-        )
+        told = f'No row has both a label in "{people.source}" and a score for "{metric.name}"'
+        raise UsageError("; ".join([told, *people.notes]) + ".")
     judged = _Judged(kept, numbers[kept], scores[kept], None)
     theirs, mine = [named[n] for n in kept], [said[n] for n in kept]
     trials = metric.scores[people.rows[kept]]
     if all(theirs) and all(mine):
         judged.sides = (theirs, mine)
+        judged.is_by_label = True
     elif not judged.is_numeric:
         raise UsageError(
             f'"{metric.name}" gives labels, and those in "{people.source}" are not among them.'
         )
     elif _is_binary(judged.people) and set(mine) <= {"pass", "fail"}:
         judged.sides = (["pass" if value else "fail" for value in judged.people], mine)
+        judged.is_by_label = True
     elif _is_binary(judged.people) and _is_binary(trials):
-        judged.sides = (_as_bits(judged.people), _as_bits(judged.judge))
+        names = _names_of_bits(run, metric, people)
+        judged.sides = (_as_bits(judged.people, names), _as_bits(judged.judge, names))
     return judged
 
 
-def _as_bits(values: Values) -> list[str]:
-    return [str(int(value > 0.5)) for value in values]
+def _names_of_bits(run: Run, metric: Metric, people: People) -> tuple[str, str]:
+    """What to call 0 and 1: the metric's own labels, or else the words that people used."""
+    worth = words.worth_of(run, metric.name)
+    if sorted(worth.values()) == [0, 1]:
+        zero, one = sorted(worth, key=lambda label: worth[label])
+        return zero, one
+    used = {text.casefold() for text in people.texts}
+    for names in (("no", "yes"), ("fail", "pass"), ("false", "true")):
+        if used.intersection(names):
+            return names
+    return "0", "1"
+
+
+def _as_bits(values: Values, names: tuple[str, str]) -> list[str]:
+    return [names[int(value > 0.5)] for value in values]
 
 
 def _is_binary(values: Any) -> bool:
@@ -125,20 +186,9 @@ def _judges_side(metric: Metric, people: People) -> tuple[Values, list[Any]]:
     return scores, [top[0][0] if top else None for top in votes]
 
 
-def _worth(run: Run, metric: Metric) -> dict[str, float]:
-    """The score that each of the metric's labels stands for. NaN if that is not always the same."""
-    declared = run.summary.get("choices", {}).get(metric.name, {})
-    worth = {label: math.nan if score is None else score for label, score in declared.items()}
-    for label in words.choices_of(run, metric.name):
-        if label not in worth:
-            scores = np.unique(metric.scores[metric.labels == label])
-            worth[label] = float(scores[0]) if len(scores) == 1 else math.nan
-    return worth
-
-
 def _meanings(run: Run, metric: Metric, people: People) -> tuple[Values, list[Any]]:
     """People's texts as scores and, where they name one of the judge's labels, as that label."""
-    worth = _worth(run, metric)
+    worth = words.worth_of(run, metric.name)
     by_case = {label.casefold(): label for label in worth}
     meanings: dict[str, tuple[float, str | None]] = {}
     for row, text in zip(people.rows.tolist(), people.texts, strict=True):
@@ -174,16 +224,12 @@ def _corrected(metric: Metric, people: People, judged: _Judged, notes: list[str]
     labelled = people.rows[judged.kept]
     values = metric.values
     if people.trials is not None and metric.scores.shape[1] > 1:  # labels are of single trials
-        counts = (~np.isnan(metric.scores)).sum(axis=1)
-        values = np.nansum(metric.scores, axis=1) / np.where(counts, counts, np.nan)
+        values = _row_means(metric)
     if np.isnan(np.delete(values, labelled)).all():
         return {}
     found: dict[str, Any] = {"judge_mean": float(np.nanmean(values))}
-    if not is_random.any():
-        notes.append(
-            "there is no corrected mean, since these labels are no random sample of this run. "
-            "`evalpipe labels sample` draws one, and so does the queue in `evalpipe ui`."
-        )
+    if is_random.sum() < FEWEST:
+        notes.append(f"there is no corrected mean, since {_why_uncorrected(people, is_random)}")
         return found
     rest = np.delete(values, labelled[is_random])
     rest = rest[~np.isnan(rest)]
@@ -194,25 +240,55 @@ def _corrected(metric: Metric, people: People, judged: _Judged, notes: list[str]
     return found | {"corrected": {"mean": mean, "ci": interval, **counts}}
 
 
+def _why_uncorrected(people: People, is_random: NDArray[np.bool_]) -> str:
+    count = int(is_random.sum())
+    needed = f"it needs at least {FEWEST} labelled rows from a random sample, and has {count}"
+    if people.split_in_sample:
+        return f"{needed}. People are evenly split on {people.split_in_sample:,} more."
+    if people.sample_has_gaps:
+        return f"{needed}. More than a fifth of the rows that were drawn have no label."
+    how = "`evalpipe labels sample` draws one, and so does the queue in `evalpipe ui`."
+    if count or len(is_random) < FEWEST:
+        return f"{needed}. {how}"
+    return f"these labels are no random sample of this run. {how}"
+
+
 def _listed(run: Run, name: str, people: People, places: list[int]) -> list[dict[str, Any]]:
+    """Where a label is of a row with several trials, the score is the row's and has no trial."""
     rows = people.rows[places]
-    trials = np.zeros(len(places), int) if people.trials is None else people.trials[places]
+    if people.trials is None:
+        trials = np.array([_typical_trial(run.metric(name), row) for row in rows], np.intp)
+    else:
+        trials = people.trials[places]
     lines = run.span_of(name).start + rows * run.n_trials + trials
     score = "row_score" if people.trials is None else "score"
     said = run.reader("scores").take(lines.tolist(), ["row_id", score, "label", "explanation"])
-    return [
-        {"row_id": said["row_id"][n], "row": int(rows[n]), "trial": int(trials[n])}
-        | {"human": people.texts[place], "score": said[score][n], "label": said["label"][n]}
-        | {"explanation": said["explanation"][n]}
-        for n, place in enumerate(places)
-    ]
+    listed = []
+    for n, place in enumerate(places):
+        entry = {"row_id": said["row_id"][n], "row": int(rows[n])}
+        if people.trials is not None or run.n_trials == 1:
+            entry["trial"] = int(trials[n])
+        entry |= {"human": people.texts[place], "score": said[score][n]}
+        listed.append(entry | {"label": said["label"][n], "explanation": said["explanation"][n]})
+    return listed
+
+
+def _typical_trial(metric: Metric, row: int) -> int:
+    """One whose explanation speaks for the row: it has the most common label, or nearest score."""
+    labels = [] if metric.labels is None else metric.labels[row].tolist()
+    if top := Counter(filter(None, labels)).most_common(1):
+        return labels.index(top[0][0])
+    distances = np.abs(metric.scores[row] - metric.values[row])
+    return int(np.nan_to_num(distances, nan=np.inf).argmin())
 
 
 def _against(
-    run: Run, name: str, people: People, against: str, outputs: str | Path | None
+    run: Run, name: str, people: People, against: str | Run, outputs: str | Path | None
 ) -> dict[str, Any]:
     """A paired test on the things that people, this metric and the other have all judged."""
     other_run, other_name = _other(run, name, against, outputs)
+    if isinstance(against, Run):
+        against = f"{against.id}:{other_name}"
     metric, other = _row_metric(run, name), _row_metric(other_run, other_name)
     numbers, named = _meanings(run, metric, people)
     own = _judged(run, metric, people, numbers, named)
@@ -241,8 +317,10 @@ def _against(
     )
 
 
-def _other(run: Run, name: str, against: str, outputs: str | Path | None) -> tuple[Run, str]:
+def _other(run: Run, name: str, against: str | Run, outputs: str | Path | None) -> tuple[Run, str]:
     """A metric of the same run, `RUN:METRIC`, or a run with a metric of the same name."""
+    if isinstance(against, Run):
+        return against, name
     if against in run.metrics:
         return run, against
     reference, _, metric = against.rpartition(":")

@@ -23,7 +23,10 @@ _SHOWN_FIRST = ("goal",)
 
 
 class _NewLabel(msgspec.Struct):
-    """What a page sends to save a label. `position` is given if the row came from the queue."""
+    """What a page sends to save a label. `position` is given if the row came from the queue.
+
+    With an empty `label`, it saves the note alone.
+    """
 
     id: str
     set: str
@@ -31,7 +34,7 @@ class _NewLabel(msgspec.Struct):
     row: int
     trial: int
     label: str
-    note: str = ""
+    note: str | None = None
     position: int | None = None
 
 
@@ -70,7 +73,7 @@ class Labelling:
         """The first row from `position` on that has no label, without what the metrics said."""
         run = self.runs.run(query["id"])
         found, order = self._labelled(run, query["set"]), self._order(run)
-        is_done = np.isin(order, [*found.labels, *found.disputed])
+        is_done = np.isin(order, list(found.votes))
         start = max(0, int(query.get("position", 0)))
         progress = {"labelled": int(is_done.sum()), "total": len(order)}
         waiting = np.flatnonzero(~is_done[start:]) + start if "again" not in query else [start]
@@ -79,7 +82,10 @@ class Labelling:
         row, trial = divmod(int(order[waiting[0]]), run.n_trials)
         (side,) = sides_of(run, np.array([row]))
         usual = {*run.summary["fields"].values(), *_SHOWN_FIRST}
+        entries = self._entries(run, query["set"], row, trial)
+        who = query.get("who") or current_user()
         return progress | {
+            "note": next((entry.note for entry in entries if entry.who == who), ""),
             "position": int(waiting[0]),
             "row": row,
             "trial": trial,
@@ -91,28 +97,27 @@ class Labelling:
 
     def agreement(self, query: Any) -> dict[str, Any]:
         run, name = self.runs.run(query["id"]), query["set"]
-        people = sources.of_labelled(run, name, self._labelled(run, name), self.runs.outputs)
+        found = self._labelled(run, name)
         try:
+            vocabulary = words.Vocabulary(run, query["metric"])
+            people = sources.of_labelled(run, name, found, vocabulary, self.runs.outputs)
             return calibration.measure(run, query["metric"], people)
         except UsageError as error:
-            return {"n": 0, "notes": [str(error)] if people.texts else []}
+            return {"n": 0, "notes": [str(error)] if found.votes or found.unmatched else []}
 
     def of_sample(self, query: Any) -> list[Label]:
-        """Each person's label of one trial of one row."""
+        """Each person's label and note of one trial of one row."""
         run = self.runs.run(query["id"])
-        blank = self._label(run, int(query["row"]), int(query["trial"]), "")
-        with self._reading:
-            labels = self._set(query["set"]).by_pair().get(blank.pair, [])
-        return pairs.for_row(labels, blank.row_id)
+        return self._entries(run, query["set"], int(query["row"]), int(query["trial"]))
 
     def add(self, body: Any) -> Label:
         """It is on disk when this returns."""
         given = msgspec.convert(body, _NewLabel)
-        if not given.label.strip():
+        if not given.label.strip() and given.note is None:
             raise UsageError("The label is empty.")
         run = self.runs.run(given.id)
         label = self._label(run, given.row, given.trial, given.label.strip())
-        label.note = given.note.strip()
+        label.note = (given.note or "").strip()
         label.position = given.position
         self._set(given.set).add([label], given.who.strip())
         return label
@@ -121,6 +126,12 @@ class Labelling:
         given = msgspec.convert(body, _Undo)
         self._set(given.set).undo(given.label_id)
         return {"undone": given.label_id}
+
+    def _entries(self, run: Run, name: str, row: int, trial: int) -> list[Label]:
+        blank = self._label(run, row, trial, "")
+        with self._reading:
+            entries = [each for each in self._set(name).entries() if each.pair == blank.pair]
+        return pairs.for_row(entries, blank.row_id)
 
     def _label(self, run: Run, row: int, trial: int, text: str) -> Label:
         if not (0 <= row < run.summary["rows"] and 0 <= trial < run.n_trials):

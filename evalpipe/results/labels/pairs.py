@@ -1,6 +1,5 @@
 """A label belongs to an input and an output. This finds a run's samples that have the same."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
@@ -62,17 +61,16 @@ def new_labels(run: Run, samples: Sequence[int], texts: Sequence[str]) -> list[L
 
 @dataclass
 class Labelled:
-    """The samples of a run that have a label, by their place in rows.parquet.
+    """What people said of the samples of a run, by each sample's place in rows.parquet."""
 
-    Where people differ the majority counts, and a sample on which they are tied is `disputed`.
-    """
-
-    labels: dict[int, str] = field(default_factory=dict)
-    disputed: set[int] = field(default_factory=set)
-    made_here: set[int] = field(default_factory=set)
-    """Those that were labelled in this very run."""
-    queued: int = 0
-    """How far into this run's random order anyone has labelled in the app."""
+    votes: dict[int, list[str]] = field(default_factory=dict)
+    """Each person's label."""
+    made_in: dict[str, set[int]] = field(default_factory=dict)
+    """For a run's id, the samples that were labelled in that very run."""
+    queued: dict[str, int] = field(default_factory=dict)
+    """For a run's id, how far into its random order anyone has labelled in the app."""
+    unmatched: int = 0
+    """How many labels are of outputs that the run does not have."""
 
 
 def labelled_in(run: Run, by_pair: Mapping[str, list[Label]]) -> Labelled:
@@ -84,20 +82,20 @@ def labelled_in(run: Run, by_pair: Mapping[str, list[Label]]) -> Labelled:
     samples = np.flatnonzero(np.isin(hashes, wanted)).tolist()
     batch = run.reader("rows").take(samples, ["row_id", "target_error"])
     errors = batch.get("target_error") or [None] * len(samples)
+    unmatched = set(by_pair)
     for sample, row_id, error in zip(samples, batch["row_id"], errors, strict=True):
         if error:
             continue
-        labels = by_pair[f"{hashes[sample]:016x}"]
-        if (text := majority(labels, row_id)) is None:
-            found.disputed.add(sample)
-        else:
-            found.labels[sample] = text
-        for label in labels:
-            if label.run == run.id and label.row_id == row_id:
-                found.made_here.add(sample)
-                found.queued = max(
-                    found.queued, 0 if label.position is None else label.position + 1
-                )
+        pair = f"{hashes[sample]:016x}"
+        unmatched.discard(pair)
+        found.votes[sample] = [label.label for label in for_row(by_pair[pair], row_id)]
+        for label in by_pair[pair]:
+            if label.row_id != row_id:
+                continue
+            found.made_in.setdefault(label.run, set()).add(sample)
+            if label.position is not None:
+                found.queued[label.run] = max(found.queued.get(label.run, 0), label.position + 1)
+    found.unmatched = sum(len(by_pair[pair]) for pair in unmatched)
     return found
 
 
@@ -105,8 +103,3 @@ def for_row(labels: list[Label], row_id: str) -> list[Label]:
     """Each person's label of a pair. Of those in several rows, this row's counts."""
     ordered = sorted(labels, key=lambda label: label.row_id == row_id)
     return list({label.who: label for label in ordered}.values())
-
-
-def majority(labels: list[Label], row_id: str) -> str | None:
-    votes = Counter(label.label for label in for_row(labels, row_id)).most_common(2)
-    return None if len(votes) == 2 and votes[0][1] == votes[1][1] else votes[0][0]

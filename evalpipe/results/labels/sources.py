@@ -14,6 +14,7 @@ from evalpipe.core.values import as_label, as_text, plain
 from evalpipe.results.labels.pairs import Labelled, labelled_in, pair_hashes
 from evalpipe.results.labels.sampling import random_sample
 from evalpipe.results.labels.store import LabelSet, set_names
+from evalpipe.results.labels.words import Vocabulary, mapped
 from evalpipe.results.run import Run
 
 
@@ -27,17 +28,20 @@ class People:
     texts: list[str]
     is_random: NDArray[np.bool_]
     notes: list[str] = field(default_factory=list)
+    sample_has_gaps: bool = False
+    """Whether a random sample was drawn of which too few rows have a label."""
+    split_in_sample: int = 0
+    """How many rows of the random sample are left out, since people are evenly split."""
 
 
-def people_of(run: Run, labels: Any, outputs: str | Path | None) -> People:
+def people_of(run: Run, labels: Any, vocabulary: Vocabulary, outputs: str | Path | None) -> People:
     if not isinstance(labels, str):
-        return _of_mapping(run, labels, outputs)
+        return _of_mapping(run, labels, vocabulary, outputs)
     sets, columns = set_names(outputs), run.reader("rows").columns
     found = candidates(labels, columns)
     if labels in sets:
-        people = of_labelled(
-            run, labels, labelled_in(run, LabelSet(labels, outputs).by_pair()), outputs
-        )
+        labelled = labelled_in(run, LabelSet(labels, outputs).by_pair())
+        people = of_labelled(run, labels, labelled, vocabulary, outputs)
         if found:
             people.notes.append(f'using the label set "{labels}", and not the column of that name')
         return people
@@ -50,29 +54,50 @@ def people_of(run: Run, labels: Any, outputs: str | Path | None) -> People:
         labels,
         np.array(list(texts), np.intp),
         None,
-        list(texts.values()),
+        mapped(texts.values(), vocabulary.mapping),
         np.ones(len(texts), bool),
     )
 
 
-def of_labelled(run: Run, name: str, found: Labelled, outputs: str | Path | None) -> People:
-    """Trials of one row that have the same output count once."""
-    drawn = random_sample(run, found, outputs)
+def of_labelled(
+    run: Run, name: str, found: Labelled, vocabulary: Vocabulary, outputs: str | Path | None
+) -> People:
+    """Where people differ the majority counts. Trials of a row with the same output count once."""
+    majorities = {sample: vocabulary.majority(votes) for sample, votes in found.votes.items()}
+    decided = {sample: text for sample, text in majorities.items() if text is not None}
+    split_rows = {sample // run.n_trials for sample in majorities if sample not in decided}
+    if split_rows and not decided:
+        used = sorted({vote for votes in found.votes.values() for vote in votes})
+        raise UsageError(
+            f'People are evenly split on every row that has labels in "{name}" '
+            f"({len(split_rows):,} in all). Their words are {', '.join(used[:10])}. If some of "
+            "those mean the same, add --map WORD=LABEL. If not, another person's labels can decide."
+        )
+    random = random_sample(run, found, outputs)
+    drawn = [sample for sample in random.samples if sample in decided]
     distinct: dict[tuple[int, int], int] = {}
-    for sample in [*drawn, *found.labels]:
+    for sample in [*drawn, *decided]:
         distinct.setdefault((sample // run.n_trials, int(pair_hashes(run)[sample])), sample)
     samples = np.array(sorted(distinct.values()), np.intp)
-    texts = [found.labels[sample] for sample in samples.tolist()]
+    texts = [decided[sample] for sample in samples.tolist()]
     rows, trials = np.divmod(samples, run.n_trials)
     people = People(name, rows, trials, texts, np.isin(samples, drawn))
-    if found.disputed:
+    people.sample_has_gaps = random.has_gaps
+    people.split_in_sample = len(random.samples) - len(drawn)
+    if split_rows:
+        people.notes.append(f"rows left out because people are evenly split: {len(split_rows):,}")
+    if found.unmatched == 1:
+        people.notes.append("1 label is of an output that this run does not have")
+    elif found.unmatched:
         people.notes.append(
-            f"rows left out because people are evenly split: {len(found.disputed):,}"
+            f"{found.unmatched:,} labels are of outputs that this run does not have"
         )
     return people
 
 
-def _of_mapping(run: Run, labels: Any, outputs: str | Path | None) -> People:
+def _of_mapping(
+    run: Run, labels: Any, vocabulary: Vocabulary, outputs: str | Path | None
+) -> People:
     if not hasattr(labels, "items") or hasattr(labels, "columns"):
         raise UsageError("The labels should be a name, or a Series or a dict by row id.")
     rows = {row_id: row for row, row_id in enumerate(run.ids)}
@@ -87,11 +112,9 @@ def _of_mapping(run: Run, labels: Any, outputs: str | Path | None) -> People:
             and texts.setdefault(row, text) != text
         ):
             raise UsageError(f'The labels have two different ones for the row "{key}".')
-    samples = {row * run.n_trials + n: texts[row] for row in texts for n in range(run.n_trials)}
-    drawn = np.array(
-        random_sample(run, Labelled(samples, made_here=set(samples)), outputs), np.intp
-    )
+    votes = {sample: [texts[sample // run.n_trials]] for sample in run.lines(list(texts))}
+    random = random_sample(run, Labelled(votes, made_in={run.id: set(votes)}), outputs)
     places = np.array(list(texts), np.intp)
-    return People(
-        "the labels", places, None, list(texts.values()), np.isin(places, drawn // run.n_trials)
-    )
+    is_random = np.isin(places, [sample // run.n_trials for sample in random.samples])
+    said = mapped(texts.values(), vocabulary.mapping)
+    return People("the labels", places, None, said, is_random, sample_has_gaps=random.has_gaps)

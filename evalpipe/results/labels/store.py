@@ -26,6 +26,7 @@ class Label(msgspec.Struct, omit_defaults=True):
     """What one person said of one input and output, which `pair` is the hash of.
 
     `run`, `row_id` and `trial` say where they saw it, and `position` its place in that run's queue.
+    `label` is empty if they only wrote a note.
     """
 
     pair: str
@@ -89,11 +90,11 @@ class LabelSet:
         return cls(name, outputs)
 
     def add(self, labels: Sequence[Label], who: str | None = None) -> None:
-        """All of them are on disk when this returns, or else none."""
+        """All of them are on disk when this returns, or else none. `who` fills in blank names."""
         when = datetime.now(UTC).isoformat(timespec="seconds")
         for label in labels:
             label.id = uuid.uuid4().hex
-            label.who = who or current_user()
+            label.who = label.who or who or current_user()
             label.when = when
         self._write(_File(FORMAT, list(labels)))
 
@@ -103,6 +104,10 @@ class LabelSet:
 
     def labels(self) -> list[Label]:
         """Each person's latest label of each pair in each row, oldest first."""
+        return [entry for entry in self.entries() if entry.label]
+
+    def entries(self) -> list[Label]:
+        """The labels, and also the notes that have no label."""
         for path in self.folder.glob("*.labels.json"):
             if path.name not in self._files:
                 self._files[path.name] = _read(path)
@@ -110,9 +115,10 @@ class LabelSet:
         undone = {label_id for file in files for label_id in file.undone}
         latest: dict[tuple[str, str, str], Label] = {}
         for label in (each for file in files for each in file.labels if each.id not in undone):
-            latest.pop(key := (label.pair, label.row_id, label.who), None)
-            latest[key] = label
-        return list(latest.values())
+            key = (label.pair, label.row_id, label.who)
+            earlier = latest.pop(key, None)
+            latest[key] = _updated(earlier, label) if earlier else label
+        return [entry for entry in latest.values() if entry.label or entry.note]
 
     def by_pair(self) -> dict[str, list[Label]]:
         found = defaultdict(list)
@@ -126,6 +132,14 @@ class LabelSet:
         stamp = max(time.time_ns(), max(stamps, default=0) + 1)
         with published(self.folder / f"{stamp:020}-{os.urandom(4).hex()}.labels.json") as draft:
             draft.write_bytes(scrub_json(dumps(file)))
+
+
+def _updated(earlier: Label, later: Label) -> Label:
+    """A note alone keeps the earlier label, and a row of the queue keeps its place there."""
+    position = later.position
+    if position is None and later.run == earlier.run:
+        position = earlier.position
+    return msgspec.structs.replace(later, label=later.label or earlier.label, position=position)
 
 
 def _read(path: Path) -> _File:

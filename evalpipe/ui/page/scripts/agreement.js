@@ -38,7 +38,7 @@ export function agreementOf(found, metric) {
     found.corrected && make("p", "", make("small", "", "The corrected mean estimates what you would give all of the rows.")),
     found.notes.map((note) => make("p", "", make("small", "", `Note: ${note}`))),
     found.confusion && confusionOf(found.confusion),
-    make("h3", "", `${plural(found.disagreeing, "row")} where you disagree`),
+    found.disagreeing !== null && make("h3", "", `${plural(found.disagreeing, "row")} where you disagree`),
     found.disagreements.slice(0, LISTED).map((row) => disagreementOf(found.run, row)),
     rest > 0 && make("p", "soft", `and ${number(rest)} more, which evalpipe calibrate --json lists`),
   ];

@@ -27,11 +27,25 @@ async function act(failure, action) {
   byId("queue").ariaBusy = false;
 }
 
+const hasUnsavedNote = () => item !== null && byId("note").value !== item.note;
+
+// Saves the note of a row that is about to be left with no label.
+async function keepNote() {
+  if (!hasUnsavedNote()) return;
+  const { set, who, row, trial, id } = item;
+  const note = byId("note").value;
+  await post("/api/labels", { id: data.run, set, who, row, trial, label: "", note });
+  item.note = note;
+  byId("status").replaceChildren(`Saved: your note on row ${id}.`);
+}
+
 async function show(query) {
-  const found = await get("/api/queue", { id: data.run, set: settings.set, ...query });
-  item = "position" in found ? found : null;
+  const { set, who } = settings;
+  const found = await get("/api/queue", { id: data.run, set, who, ...query });
+  item = "position" in found ? { ...found, set, who } : null;
   byId("progress").textContent = `${number(found.labelled)} of ${number(found.total)} labelled`;
-  byId("note").value = "";
+  byId("note").value = item?.note ?? "";
+  byId("note").disabled = !item;
   const ending = found.labelled === found.total ? "Every row has a label." : "Only the rows that you skipped are left. Reload to see them.";
   byId("item").replaceChildren(...(item ? contentsOf(item) : [make("p", "", ending)]));
   scrollTo(0, 0);
@@ -60,16 +74,21 @@ function label(choice) {
     byId("status").replaceChildren("Saving…");
     const made = await post("/api/labels", { ...body, label: choice, note: byId("note").value });
     isSaved = true;
+    item.note = byId("note").value;
     saved.push({ set: body.set, label_id: made.id, position, note: made.note ?? "" });
     byId("status").replaceChildren(`Saved: row ${id} is ${choice}.`);
     await show({ position: position + 1 });
   });
 }
 
-const skip = () => act(() => "The next row can't be loaded", () => show({ position: item.position + 1 }));
+const skip = () => act(() => (hasUnsavedNote() ? "The note is not saved" : "The next row can't be loaded"), async () => {
+  await keepNote();
+  await show({ position: item.position + 1 });
+});
 
 const undo = () => act(() => "Not undone", async () => {
   const { set, label_id, position, note } = saved.at(-1);
+  await keepNote();
   await post("/api/undo", { set, label_id });
   saved.pop();
   byId("status").replaceChildren("Undone.");
@@ -90,7 +109,14 @@ function drawChoices() {
     offer("u", "Undo", undo, saved.length));
 }
 
-const start = () => act(() => "The queue can't be loaded", () => show({}));
+const start = () => act(() => "The queue can't be loaded", async () => {
+  await keepNote();
+  await show({});
+});
+
+addEventListener("beforeunload", (event) => {
+  if (hasUnsavedNote()) event.preventDefault();
+});
 
 document.addEventListener("keydown", (event) => {
   if (event.target === byId("note") && ["Enter", "Escape"].includes(event.key)) byId("note").blur();
