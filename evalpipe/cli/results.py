@@ -13,7 +13,7 @@ from evalpipe.core.errors import UsageError
 def show(
     run: RunName,
     metric: Annotated[str | None, typer.Option(help="Rank the rows by this metric alone.")] = None,
-    errors: Annotated[bool, typer.Option("--errors", help="Show the rows that failed.")] = False,
+    errors: Annotated[bool, typer.Option("--errors", help="Show the rows with errors.")] = False,
     limit: Limit = 5,
     json: Json = False,
     outputs: Outputs = None,

@@ -41,9 +41,13 @@ def main_metric(run: Run) -> str | None:
 
 @dataclass(frozen=True)
 class Split:
-    """The rows that fail the metric `answer`, by what the metric `retrieval` says of them."""
+    """The rows that fail the metric `answer`, by what the metric `retrieval` says of them.
+
+    `reason` says why `answer` was chosen from the run's metrics.
+    """
 
     answer: str
+    reason: str
     retrieval: str
     groups: dict[str, Mask]
 
@@ -56,7 +60,7 @@ def split_of(run: Run) -> Split | None:
     if not of_retrieval or not of_answer:
         return None
     retrieval = min(of_retrieval, key=lambda each: _place(run, each, _SHOWS_A_MISS))
-    answer = min(of_answer, key=lambda each: _place(run, each, _OF_RIGHTNESS))
+    answer, reason = _answer_metric(run, of_answer)
     wrong, found = ranking.fails(answer), retrieval.values
     is_judged = _builtin(run, retrieval.name) == "context_recall"
     is_missed = found < 0.5 if is_judged else found == 0
@@ -66,7 +70,19 @@ def split_of(run: Run) -> Split | None:
     }
     if (unknown := wrong & np.isnan(found)).any():
         groups["answered wrongly, with no retrieval score"] = unknown
-    return Split(answer.name, retrieval.name, groups)
+    return Split(answer.name, reason, retrieval.name, groups)
+
+
+def _answer_metric(run: Run, metrics: list[Metric]) -> tuple[Metric, str]:
+    """A gated one comes first, as it does for the opening sentence and the filter "Failed"."""
+    gated = {gate["metric"] for gate in run.summary["gates"]}
+    for metric in metrics:
+        if metric.name in gated:
+            return metric, "the answer's first gated metric"
+    metric = min(metrics, key=lambda each: _place(run, each, _OF_RIGHTNESS))
+    if _builtin(run, metric.name) in _OF_RIGHTNESS:
+        return metric, "the metric that best says whether an answer is right"
+    return metric, "the answer's first metric"
 
 
 def _place(run: Run, metric: Metric, preferred: tuple[str, ...]) -> int:

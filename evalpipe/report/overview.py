@@ -41,6 +41,8 @@ def _of_run(run: Run, name: str | None) -> str:
 
 
 def _of_sweep(sweep: Sweep, entry: dict[str, Any]) -> str:
+    if entry["evaluator_differs"]:
+        return _of_changed_evaluator(sweep, entry["metric"])
     runs = {run.id: run for run in sweep}
     best, tied = runs[entry["best"]], [runs[run_id] for run_id in entry["tied"]]
     label, name = sweep.label(best.id), entry["metric"]
@@ -68,6 +70,19 @@ def _of_sweep(sweep: Sweep, entry: dict[str, Any]) -> str:
         return f"{told}, and {sweep.label(entry['cheapest'])} {saving}" if saving else told
     told += f"; {sweep.label(tied[0].id)} ties with it"
     return f"{told} and {cost}" if (cost := _cost_against(tied[0], best)) else told
+
+
+def _of_changed_evaluator(sweep: Sweep, name: str) -> str:
+    """A change in the scores may be all the evaluator's, so no run is called the better one."""
+    told = f"The evaluator of {name} differs between these runs, so it can't say which is better"
+    base, *others = (run for run in sweep if name in run.metrics)
+    if base.metric(name).is_dataset_level:
+        return told
+    definition = base.metric(name).definition
+    changed = (run for run in others if run.metric(name).definition.differs_from(definition))
+    other = next(changed, others[-1])
+    command = f"evalpipe calibrate {other.short_id} {name} --labels NAME --against {base.short_id}"
+    return f'{told}; "{command}" says which evaluator agrees more with your labels'
 
 
 def _cost_against(run: Run, other: Run) -> str:

@@ -42,9 +42,15 @@ def interval(ends: Any, signed: bool = False) -> str:
 def dollars(amount: float | None) -> str:
     if amount is None:
         return "unknown"
-    return (
-        "$0" if not amount else f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.6f}".rstrip("0")
-    )
+    if not amount:
+        return "$0"
+    if amount < 0.0001:
+        return "<$0.0001"
+    if amount < 0.01:
+        return f"${amount:.4f}".rstrip("0")
+    if amount < 0.1:
+        return f"${amount:.3f}".removesuffix("0")
+    return f"${amount:,.2f}"
 
 
 def duration(seconds: float) -> str:
@@ -168,6 +174,8 @@ def correction(sweep: Sweep) -> str:
 
 def ranking(sweep: Sweep, entry: dict[str, Any]) -> str:
     """Such as "top_k=3 is best, tied with top_k=5; top_k=3 is the cheapest of those"."""
+    if entry["evaluator_differs"]:
+        return "not ranked, since the evaluator differs; see calibrate --against"
     best, tied = sweep.label(entry["best"]), list(map(sweep.label, entry["tied"]))
     if not tied:
         return f"{best} is best"

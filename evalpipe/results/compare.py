@@ -106,7 +106,7 @@ class _Comparison:
             is_better = self.test.value * self.after.definition.sign > 0
             of_base, of_candidate = self.failures
             if of_candidate > of_base if is_better else of_base > of_candidate:
-                self._note("the run that leads also failed more often, so there is no verdict")
+                self._note("the run that leads also had more errors, so there is no verdict")
             else:
                 self.found["verdict"] = "better" if is_better else "worse"
 
@@ -171,7 +171,7 @@ def _cautions(before: Metric, after: Metric, pairs: Pairs) -> list[str]:
         for metric, rows in ((before, pairs.base), (after, pairs.candidate))
     ]
     if any(failed):
-        notes.append(f"rows that failed are left out: {failed[0]} of the base, {failed[1]} here")
+        notes.append(f"rows with errors are left out: {failed[0]} of the base, {failed[1]} here")
     return notes
 
 

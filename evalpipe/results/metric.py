@@ -55,6 +55,12 @@ class Definition:
         """What makes a higher value the better one."""
         return 1 if self.direction == "maximize" else -1
 
+    def differs_from(self, earlier: "Definition") -> bool:
+        """Whether the evaluator is known to differ in its judge, settings, prompt or code."""
+        if list(self.judges) != list(earlier.judges):
+            return True
+        return self.identity != earlier.identity and can_compare(earlier.identity, self.identity)
+
     def value_of(self) -> Callable[[Any], Any]:
         """The function from summed statistics to this metric's value."""
         assert self.corpus

@@ -36,7 +36,14 @@ def _rank(name: str, runs: list[Run]) -> dict[str, Any] | None:
     costs = [run.summary["cost"] for run in (best, *tied)]
     known = [cost for cost in costs if cost is not None]
     cheapest = [best, *tied][costs.index(min(known))].id if known == costs else None
-    return {"metric": name, "best": best.id, "tied": [run.id for run in tied], "cheapest": cheapest}
+    first, *later = (run.metric(name).definition for run in scored)
+    return {
+        "metric": name,
+        "best": best.id,
+        "tied": [run.id for run in tied],
+        "cheapest": cheapest,
+        "evaluator_differs": any(each.differs_from(first) for each in later),
+    }
 
 
 def _is_worse_for_failing(best: Run, run: Run, name: str, rivals: int) -> bool:

@@ -57,6 +57,11 @@ class Run:
         return tables.metrics_html(self)
 
     @property
+    def short_id(self) -> str:
+        """The end of its id, which every command also takes."""
+        return self.id[-6:]
+
+    @property
     def metrics(self) -> dict[str, dict[str, Any]]:
         """Each metric's figures: mean, ci, scored, skipped, errors and so on."""
         return dict(self.summary["metrics"])

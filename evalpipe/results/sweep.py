@@ -101,7 +101,7 @@ class Sweep:
 
     @cached_property
     def labels(self) -> list[str]:
-        """A short name for each run: the overrides that differ, else its name, else its id."""
+        """A short name for each run: the overrides that differ, else its name or short id."""
         overrides = [run.summary["overrides"] for run in self.runs]
         keys = dict.fromkeys(key for own in overrides for key in own)
         varied = [
@@ -120,6 +120,7 @@ class Sweep:
                 for own in overrides
             ],
             [run.name for run in self.runs],
+            [run.short_id for run in self.runs],
         )
         distinct = (names for names in options if all(names) and len(set(names)) == len(names))
         return next(distinct, [run.id for run in self.runs])

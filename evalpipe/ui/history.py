@@ -1,8 +1,10 @@
 """The geometry of each metric's history over a spec's runs, in percent."""
 
+from itertools import pairwise
 from typing import Any
 
 from evalpipe.report import charts, wording
+from evalpipe.results.metric import Definition
 from evalpipe.results.run import Run
 
 MOST_RUNS = 60
@@ -28,5 +30,22 @@ def histories(runs: list[Run]) -> list[dict[str, Any]]:
             if (bar := charts.bar(value, ci, low, high))
         ]
         title = wording.title(runs[max(figures)], name)
-        plots.append({"title": title, "low": low, "high": high, "points": points})
+        changes = _evaluator_changes(runs, name)
+        plots.append(
+            {"title": title, "low": low, "high": high, "points": points, "changes": changes}
+        )
     return plots
+
+
+def _evaluator_changes(runs: list[Run], name: str) -> list[float]:
+    """The place just before each run whose evaluator is not that of the run before it."""
+    definitions = [
+        (number, Definition(**run.summary["definitions"][name]))
+        for number, run in enumerate(runs)
+        if name in run.metrics
+    ]
+    return [
+        round(100 * number / len(runs), 2)
+        for (_, earlier), (number, later) in pairwise(definitions)
+        if later.differs_from(earlier)
+    ]

@@ -24,6 +24,10 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+_WRONG_TOKEN = (
+    "The app's address has changed, as it does at every start, or part of it is missing. "
+    "Open the whole address that `evalpipe ui` printed."
+)
 _LONGEST_ADDRESS = 65_536
 """Room for the ids of a sweep of a thousand runs."""
 
@@ -79,7 +83,7 @@ def _guard(port: int, token: str) -> Any:
             raise web.HTTPForbidden(text="This app answers only its own pages, at 127.0.0.1.")
         given = request.query.get("token", "").encode(errors="replace")
         if not secrets.compare_digest(given, token.encode()):
-            raise web.HTTPForbidden(text="Open the whole address that `evalpipe ui` printed.")
+            raise web.HTTPForbidden(text=_WRONG_TOKEN)
         return await handler(request)
 
     return guard

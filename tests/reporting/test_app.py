@@ -86,6 +86,7 @@ def test_the_queue_saves_undoes_and_measures(project, new_page, start_app):
     waiting = page.inner_text("#item")
     page.keyboard.press("1")
     expect(page.locator("#status")).to_contain_text("Not saved")
+    assert "its address has changed" in page.inner_text("#status")
     assert page.inner_text("#item") == waiting
     again = new_page(start_app().at("/label", id=run.id))
     expect(again.locator("#progress")).to_have_text("12 of 30 labelled")
@@ -153,3 +154,60 @@ def test_it_answers_only_its_own_pages_and_only_of_its_own_folder(start_app):
     assert request(app.at(f"/{run.path}/summary.json"))[0] == 404
     assert elsewhere.id.encode() not in request(app.address)[1]
     assert not Path("outputs/labels").exists()
+
+
+def test_a_changed_evaluator_has_no_winner_and_is_marked(project, new_page, start_app):
+    project.spec(
+        dataset=[{"input": n, "output": "yes"} for n in range(30)],
+        evaluators={"contains": {"params": {"expected": "yes"}}},
+        gates={"contains": {"min": 0.5}},
+    )
+    ep.run_spec("spec.yaml")
+    base = ep.run_spec("spec.yaml")[0]
+    edited = ep.run_spec("spec.yaml", ["evaluators.contains.params.expected=no"])[0]
+    app = start_app()
+    page = new_page(app.at("/runs", id=[base.id, edited.id]))
+    headline = page.inner_text("#headline")
+    assert headline.startswith("The evaluator of contains differs")
+    assert f"calibrate {edited.id[-6:]} contains --labels NAME --against {base.id[-6:]}" in headline
+    assert page.locator("#metrics .pill").count() == 0
+    assert page.locator("#metrics .run bdi").all_inner_texts() == [base.id[-6:], edited.id[-6:]]
+    assert "not ranked" in project.cli("compare", base.id, edited.id).out
+    page = new_page(app.address)
+    assert page.locator(".history .change").count() == 1
+    assert page.locator(".listed .pill").first.inner_text() == "gate failed"
+
+
+def entries():
+    return [(entry.label, entry.note) for entry in LabelSet("judge", None).entries()]
+
+
+def test_a_note_on_a_runs_page_is_saved_when_it_is_left(new_page, start_app):
+    page = new_page(start_app().at("/runs", id=judged().id))
+    page.locator(".row").first.click()
+    page.get_by_role("button", name="good", exact=True).click()
+    page.get_by_label("Note").press_sequentially("after the label")
+    page.locator(".row").nth(1).click()
+    page.get_by_label("Note").nth(1).press_sequentially("with no label")
+    page.locator(".row").nth(2).click()
+    expect(page.locator(".labelbar").nth(1)).to_contain_text("Saved")
+    expect(page.locator(".labelbar .unsaved")).to_have_count(0)
+    assert sorted(entries()) == [("", "with no label"), ("good", "after the label")]
+
+
+def test_a_note_on_a_skipped_row_is_kept(new_page, start_app):
+    page = new_page(start_app().at("/label", id=judged().id))
+    expect(page.locator("#queue")).to_have_attribute("aria-busy", "false")
+    page.fill("#note", "ask Ann")
+    page.keyboard.press("Enter")
+    page.keyboard.press("s")
+    expect(page.locator("#note")).to_have_value("")
+    assert (entries(), stored()) == ([("", "ask Ann")], [])
+    page.reload()
+    expect(page.locator("#note")).to_have_value("ask Ann")
+    label_next(page, 1)
+    assert [label.note for label in stored()] == ["ask Ann"]
+
+
+def test_an_old_address_is_said_to_have_changed(start_app):
+    assert b"address has changed" in request(f"{start_app().origin}/?token=old")[1]

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 
 import evalpipe as ep
 from evalpipe.report.overview import headline
+from evalpipe.report.wording import dollars
 from evalpipe.results.sweep import Sweep
 
 MARKUP = '</script><script>window.hit=1</script><img src=x onerror="window.hit=1"><!--'
@@ -63,7 +64,9 @@ def test_sort_filter_search_and_open_a_row(open_either):
     page = open_either(
         ep.evaluate(rows, [judge], answer, n_trials=2, gates={"judge": {"min": 0.9}})
     )
-    assert all(text in page.inner_text("main") for text in ("6 of 8 scored", "KeyError", "✗ judge"))
+    assert all(
+        text in page.inner_text("main") for text in ("6 of 8 trials scored", "KeyError", "✗ judge")
+    )
     shows(page, "broken", "bad", "flaky", "good")
     page.get_by_label("Order").select_option("judge")
     shows(page, "bad", "flaky", "good", "broken")
@@ -78,9 +81,9 @@ def test_sort_filter_search_and_open_a_row(open_either):
     page.get_by_label("Metric", exact=True).select_option("judge: failed")
     shows(page, "bad")
     for link, wanted in (
-        ("2 errors", ["broken"]),
-        ("wrong 3", ["bad", "flaky"]),
-        ("2", ["broken"]),
+        ("2 errors in 1 row", ["broken"]),
+        ("wrong 3 trials in 2 rows", ["bad", "flaky"]),
+        ("2 in 1 row", ["broken"]),
     ):
         page.get_by_role("link", name=link, exact=True).click()
         shows(page, *wanted)
@@ -223,6 +226,29 @@ def test_a_rag_runs_failures_are_split_by_their_cause(open_report):
     ):
         page.get_by_role("link", name=link).click()
         shows(page, wanted)
+
+
+def test_the_failures_that_are_split_are_those_of_the_gated_metric(open_report):
+    found = {"retrieved_ids": ["a"], "relevant_ids": ["a"], "expected": "yes"}
+    rows = [found | {"output": said} for said in ("1", "2", "yes")]
+    gates = {"json_valid": {"min": 0.9}}
+    page = open_report(ep.evaluate(rows, ["mrr", "exact_match", "json_valid"], gates=gates))
+    assert "fail json_valid (the answer's first gated metric)" in page.inner_text("#failures")
+    expect(page.get_by_role("link", name="1 retrieved, but answered wrongly")).to_be_visible()
+    expect(page.get_by_role("button", name="Failed 1")).to_be_visible()
+
+
+def test_rows_with_errors_are_not_called_failed():
+    def run(outputs):
+        return ep.evaluate({"id": [1, 2], "output": outputs}, {"m": lambda output: 1 / output})
+
+    (comparison,) = ep.compare(run([1, 1]), run([1, 0]))
+    assert "rows with errors are left out: 0 of the base, 1 here" in comparison["notes"]
+
+
+def test_costs_have_at_most_four_decimals():
+    amounts = (0.000012, 0.001234, 0.012345, 0.05, 1234.5)
+    assert list(map(dollars, amounts)) == ["<$0.0001", "$0.0012", "$0.012", "$0.05", "$1,234.50"]
 
 
 def test_a_classifiers_wrong_rows_come_first(open_report):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import numpy as np
 
@@ -49,6 +49,10 @@ class Filters:
 
     def count(self, key: str) -> int:
         return int(np.bitwise_count(self.known[key].bits).sum())
+
+    def rows_behind(self, link: str) -> int:
+        """How many rows a link opens."""
+        return self.count(unquote(link.removeprefix("#filter=")))
 
     def status(self, run: Run, metric: str, status: str) -> str:
         title = f"{metric}: {'scored' if status == 'ok' else status}"

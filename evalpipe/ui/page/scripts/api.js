@@ -10,7 +10,7 @@ export function address(path, query = {}) {
 
 async function request(url, options) {
   const reply = await fetch(url, options).catch(() => {
-    throw new Error("the app does not answer. Is `evalpipe ui` still running?");
+    throw new Error("the app does not answer. If `evalpipe ui` was restarted, its address has changed: open the one that it printed.");
   });
   if (!reply.ok) throw new Error(await reply.text());
   return reply.json();
