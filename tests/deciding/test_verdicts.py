@@ -122,6 +122,7 @@ def test_the_ranking_of_a_sweep(project, server):
     found = project.run("model=poor,best,thrifty").json
     _, best, thrifty = (each["id"] for each in found["runs"])
     expected = [{"metric": "exact_match", "best": best, "tied": [thrifty], "cheapest": thrifty}]
+    expected[0]["evaluator_differs"] = False
     assert found["ranking"] == project.cli("compare", "spec", "--json").json["ranking"] == expected
     said = " ".join(project.cli("compare", "spec").out.split())
     assert "model=best is best, tied with model=thrifty; model=thrifty is the cheapest" in said
