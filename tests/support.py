@@ -1,17 +1,20 @@
 """A server that records what it is sent, and a project folder to run the command in."""
 
 import asyncio
+import functools
 import json
 import os
 import re
 import subprocess
 import sys
+import tempfile
 import textwrap
 import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import launcher
 import pandas as pd
 import pytest
 import yaml
@@ -108,6 +111,22 @@ class Finished:
         return pd.read_parquet(Path(self.run["path"]) / f"{name}.parquet")
 
 
+@functools.cache
+def _launcher():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    command = [sys.executable, "-P", launcher.__file__]
+    return subprocess.Popen(command, cwd=ROOT, encoding="utf-8", **pipes)
+
+
+def launch(arguments):
+    with tempfile.NamedTemporaryFile() as out, tempfile.NamedTemporaryFile() as err:
+        job = {"arguments": list(map(str, arguments)), "out": out.name, "err": err.name}
+        job |= {"folder": str(Path.cwd()), "env": dict(os.environ)}
+        print(json.dumps(job), file=_launcher().stdin, flush=True)
+        code = int(_launcher().stdout.readline())
+        return Finished(code, *(Path(file.name).read_text("utf-8") for file in (out, err)))
+
+
 class Project:
     """The current folder."""
 
@@ -137,16 +156,20 @@ class Project:
         return subprocess.Popen(command, env=env, encoding="utf-8", **pipes)
 
     def cli(self, *arguments, code=0, env=None):
-        process = self.start(*arguments, env=env)
-        try:
-            out, err = process.communicate(timeout=150)
-        finally:
-            process.kill()
-        assert process.returncode == code, err + "\n".join(
-            re.findall('"(?:error|incomplete)".*', out) or [out]
-        )
-        assert "Traceback" not in err, err
-        return Finished(process.returncode, out, err)
+        """With `env` it starts a new interpreter, since some variables count only at the start."""
+        if env is None:
+            finished = launch(arguments)
+        else:
+            process = self.start(*arguments, env=env)
+            try:
+                out, err = process.communicate(timeout=launcher.SECONDS)
+            finally:
+                process.kill()
+            finished = Finished(process.returncode, out, err)
+        causes = re.findall('"(?:error|incomplete)".*', finished.out) or [finished.out]
+        assert finished.code == code, finished.err + "\n".join(causes)
+        assert "Traceback" not in finished.err, finished.err
+        return finished
 
     def python(self, script):
         subprocess.run([sys.executable, script], check=True)

@@ -15,7 +15,6 @@ from python_calamine import (
     CalamineSheet,
     CalamineWorkbook,
     CellError,
-    MergedCellsNotSupported,
     SheetVisibleEnum,
 )
 from xlsxwriter.utility import xl_rowcol_to_cell
@@ -41,7 +40,8 @@ def read_workbook(reading: Reading, file: DataFile) -> None:
                 raise UsageError(f'{path} has no sheet "{sheet}".{hint}', ("sheet",))
             place, errors = f"{path}[{sheet}]:", list[str]()
             _check_formulas(file, book.sheet_names.index(sheet), place)
-            grid.read_grid(reading, place, _lines(book, sheet, errors), file.options)
+            lines = _lines(book, sheet, errors, has_merges=file.suffix != ".ods")
+            grid.read_grid(reading, place, lines, file.options)
     except (CalamineError, OSError) as error:
         raise UsageError(f"{path} can't be read as a workbook: {error}") from None
     if errors:
@@ -78,13 +78,16 @@ def _only_sheet(book: CalamineWorkbook, path: Path, reading: Reading) -> str:
     return usual[0]
 
 
-def _lines(book: CalamineWorkbook, name: str, errors: list[str]) -> Iterator[grid.Line]:
+def _lines(
+    book: CalamineWorkbook, name: str, errors: list[str], has_merges: bool = False
+) -> Iterator[grid.Line]:
     """Each error value, such as #N/A, is added to `errors` with its line and cell."""
-    sheet = book.get_sheet_by_name(name)
+    sheet = book.get_sheet_by_name(name, load_merged_cells=has_merges)
     if not sheet.start:
         return
     lines: Any = sheet.iter_rows(preserve_errors=True)
-    merged, above = _merged_down(sheet, sheet.start[1]), list[Any]()
+    merged = _merged_down(sheet, sheet.start[1]) if has_merges else {}
+    above: list[Any] = []
     for number, cells in enumerate(lines, 1):
         for column in merged.get(number, ()):
             cells[column] = above[column]
@@ -100,11 +103,10 @@ def _lines(book: CalamineWorkbook, name: str, errors: list[str]) -> Iterator[gri
 def _merged_down(sheet: CalamineSheet, first_column: int) -> dict[int, list[int]]:
     """For each line, the places of the cells that are merged with the one above."""
     found = defaultdict(list)
-    with suppress(MergedCellsNotSupported):
-        for (top, left), (bottom, right) in sheet.merged_cell_ranges:
-            if left == right and 0 <= left - first_column < sheet.width:
-                for row in range(top + 1, min(bottom, sheet.total_height) + 1):
-                    found[row + 1].append(left - first_column)
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges:
+        if left == right and 0 <= left - first_column < sheet.width:
+            for row in range(top + 1, min(bottom, sheet.total_height) + 1):
+                found[row + 1].append(left - first_column)
     return found
 
 
