@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 EVALPIPE := $(BIN)/evalpipe
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 
 .PHONY: demo test test-large check format test-models bench pins
 
@@ -13,7 +13,8 @@ include examples/eval.mk
 eval sweep plan: .venv/.runs
 
 test: .venv/.develops
-	$(BIN)/pytest --numprocesses auto $(ARGS)
+	$(BIN)/python -m compileall -q evalpipe
+	$(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
 
 test-large: .venv/.develops
 	$(BIN)/pytest -m large
@@ -44,14 +45,15 @@ pins: .venv/.models
 .models/smol.gguf: | .venv/.models
 	$(BIN)/python tests/models/fetch_smollm2.py $@
 
-$(BIN)/python:
+$(BIN)/uv:
 	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
 
-.venv/.runs: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) . && touch $@
+.venv/.runs: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable . && touch $@
 
-.venv/.develops: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) '.[dev]' && touch $@ .venv/.runs
+.venv/.develops: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --compile-bytecode --editable '.[dev]' && touch $@ .venv/.runs
 
 .venv/.models: .venv/.develops
-	$(INSTALL) '.[local]' gguf && touch $@
+	$(INSTALL) --editable '.[local]' gguf && touch $@

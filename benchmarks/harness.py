@@ -57,6 +57,7 @@ def timed(command: list, url: str) -> Timing:
             return json.load(reply)
 
     before, env = counts(), os.environ | QUIET | {"OPENAI_BASE_URL": url}
+    env.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     env["ANTHROPIC_BASE_URL"] = url.removesuffix("/v1")
     with Path("out").open("w") as out, Path("err").open("w") as err:
         began = time.perf_counter()

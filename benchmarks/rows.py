@@ -18,3 +18,20 @@ def write_rows(path: Path, count: int, seed: int = 0) -> Path:
             row = {"input": question, "output": " ".join(output), "expected": " ".join(expected)}
             file.write(json.dumps(row) + "\n")
     return path
+
+
+def write_chinese_rows(path: Path, count: int, seed: int = 0) -> Path:
+    """Texts of 100 characters, with a comma in about every twelve and a digit in every fifty."""
+    rng = random.Random(seed)
+    characters = [chr(0x4E00 + n) for n in range(900)] + ["，"] * 80 + list("0123456789") * 2
+    with path.open("w", encoding="utf-8") as file:
+        for index in range(count):
+            expected, kept = rng.choices(characters, k=100), rng.choice([1.0, 0.8, 0.5])
+            output = [each if rng.random() < kept else rng.choice(characters) for each in expected]
+            row = {
+                "input": f"问题{index}",
+                "output": "".join(output),
+                "expected": "".join(expected),
+            }
+            file.write(json.dumps(row, ensure_ascii=False) + "\n")
+    return path

@@ -5,19 +5,36 @@ import json
 import math
 import os
 import statistics
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import app, wide
-from benchmarks.harness import Timing, evalpipe, peer, provider
+from benchmarks.harness import Timing, evalpipe, peer, provider, timed
 from benchmarks.peers import CLAUDE, MODEL, PROMPT
-from benchmarks.rows import write_rows
+from benchmarks.rows import write_chinese_rows, write_rows
 
 JUDGE = {
     "use": "classifier",
     "params": {"prompt": PROMPT, "choices": {"correct": 1, "incorrect": 0}},
 }
+SDK_APP = f"""
+import json, sys
+from concurrent.futures import ThreadPoolExecutor
+import openai
+
+client = openai.OpenAI()
+
+def answer(question):
+    messages = [dict(role="user", content=question)]
+    return client.chat.completions.create(model="{MODEL}", messages=messages).choices[0].message.content
+
+if __name__ == "__main__":
+    with ThreadPoolExecutor(64) as pool:
+        answers = list(pool.map(answer, (json.loads(line)["input"] for line in open(sys.argv[1]))))
+    print(json.dumps(dict(scored=len(answers))))
+"""
 repeats = 3
 
 
@@ -82,7 +99,10 @@ def judged() -> None:
             name: middle(lambda n=name: peer(url, n, "judge", data, 256))
             for name in ("phoenix", "aiohttp")
         }
-        report("10,000 judged rows, OpenAI's protocol", middle(lambda: ours(url)), others)
+        own_server = ("judge.name=hosted_vllm/own", f"judge.api_base='{url}'")
+        at_own = middle(lambda: ours(url, *own_server))
+        report("10,000 judged rows, at one's own endpoint", at_own, others)
+        report("The same under a hosted model's name", middle(lambda: ours(url)), others)
         again = middle(lambda: ours(url, cold=False))
         assert not again.served.get("requests")
         report("The same, run again", again, {"phoenix": others["phoenix"]})
@@ -141,7 +161,24 @@ def exact_match() -> None:
 def text_metrics() -> None:
     data = spec(100_000, ["rouge1", "rouge2", "rougeL", "bleu", "chrf"])
     libraries = fresh(lambda url: peer(url, "references", "code", data))
-    report("ROUGE-1, -2, -L, BLEU and chrF, 100,000 rows", fresh(ours), {"references": libraries})
+    english = fresh(ours)
+    report("ROUGE-1, -2, -L, BLEU and chrF, 100,000 rows", english, {"references": libraries})
+    write_chinese_rows(data, 100_000)
+    report("The same on 100 Chinese characters a text", fresh(ours), {})
+    print(f"  {'in English':<16}{english.seconds:7.2f} s")
+
+
+def sdk_app() -> None:
+    models = {"app": model()}
+    data = spec(3000, ["exact_match"], target="app:answer", models=models)
+    Path("app.py").write_text(SDK_APP)
+    with provider(latency=0.2) as url:
+        bare = middle(lambda: timed([sys.executable, "app.py", data], url))
+        own = middle(lambda: ours(url, "execution.n_jobs=64"))
+        report("An app on the openai SDK, 3,000 rows", own, {"a thread pool": bare})
+        again = middle(lambda: ours(url, "execution.n_jobs=64", cold=False))
+        assert not again.served.get("requests")
+        report("The same, run again", again, {"a thread pool": bare})
 
 
 def pipelined() -> None:
@@ -183,6 +220,7 @@ JOBS = {
         failing,
         exact_match,
         text_metrics,
+        sdk_app,
         pipelined,
         conversations,
     )

@@ -17,7 +17,10 @@ def answer(question, size=0):
 def same(output, expected):
     return output == expected
 """
-API = "import evalpipe as ep, pandas as pd; ep.evaluate(pd.read_parquet('rows.parquet'), ['exact_match']).to_pandas()"
+API = """
+import evalpipe as ep, pandas as pd
+ep.evaluate({}, ["exact_match"]).to_pandas()
+"""
 TARGET = [
     "target=app:answer",
     "target.version=1",
@@ -33,7 +36,7 @@ def write_inputs(size: int) -> None:
     rng = random.Random(1)
     frame["score"], frame["human"] = (rng.choices([0, 1], k=size) for _ in range(2))
     frame["topic"] = rng.choices("abcdefgh", k=size)
-    frame.to_parquet("rows.parquet")
+    frame.to_parquet("rows.parquet", row_group_size=50_000)
     frame.to_csv("rows.csv", index=False)
     if size <= 100_000:
         frame.to_excel("rows.xlsx", index=False)
@@ -68,7 +71,10 @@ def measure(url: str, size: int) -> dict[str, Timing]:
     found = {
         "JSON Lines, exact match": run("rows.jsonl", "evaluators=exact_match", cold=True),
         "CSV, exact match by slice": run("rows.csv", "evaluators=exact_match", "group_by=topic"),
-        "A DataFrame, to_pandas": timed([sys.executable, "-c", API], url),
+        "A file, to_pandas": timed([sys.executable, "-c", API.format("'rows.parquet'")], url),
+        "A DataFrame, to_pandas": timed(
+            [sys.executable, "-c", API.format("pd.read_parquet('rows.parquet')")], url
+        ),
         "Own function": run("rows.parquet", "evaluators=app:same"),
         "Target with nested outputs": run("rows.parquet", *TARGET),
         "The same, cached": run("rows.parquet", *TARGET),

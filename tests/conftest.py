@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -20,6 +21,12 @@ NO_TELEMETRY = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+
+
+def pytest_collection_finish():
+    """The libraries that the tests import are many objects, which no collection need look at."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
 
 
 @pytest.fixture(autouse=True)

@@ -7,6 +7,7 @@ that users' apps bring, and litellm, are not imported here, so that they load as
 import importlib
 import json
 import os
+import runpy
 import signal
 import sys
 import threading
@@ -52,4 +53,4 @@ if __name__ == "__main__":
     for number, path in enumerate([os.devnull, job["out"], job["err"]]):
         os.dup2(os.open(path, os.O_RDWR), number)
     sys.argv = ["evalpipe", *job["arguments"]]
-    sys.modules["evalpipe.cli"].main()
+    runpy.run_module("evalpipe", run_name="__main__", alter_sys=True)

@@ -118,10 +118,10 @@ def _launcher():
     return subprocess.Popen(command, cwd=ROOT, encoding="utf-8", **pipes)
 
 
-def launch(arguments):
+def launch(arguments, env=None):
     with tempfile.NamedTemporaryFile() as out, tempfile.NamedTemporaryFile() as err:
         job = {"arguments": list(map(str, arguments)), "out": out.name, "err": err.name}
-        job |= {"folder": str(Path.cwd()), "env": dict(os.environ)}
+        job |= {"folder": str(Path.cwd()), "env": os.environ | (env or {})}
         print(json.dumps(job), file=_launcher().stdin, flush=True)
         code = int(_launcher().stdout.readline())
         return Finished(code, *(Path(file.name).read_text("utf-8") for file in (out, err)))
@@ -156,9 +156,9 @@ class Project:
         return subprocess.Popen(command, env=env, encoding="utf-8", **pipes)
 
     def cli(self, *arguments, code=0, env=None):
-        """With `env` it starts a new interpreter, since some variables count only at the start."""
-        if env is None:
-            finished = launch(arguments)
+        """It starts a new interpreter if `env` has a variable that counts only at the start."""
+        if not any(name.startswith(("PYTHON", "LC_", "LANG")) for name in env or ()):
+            finished = launch(arguments, env)
         else:
             process = self.start(*arguments, env=env)
             try:

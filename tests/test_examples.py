@@ -9,13 +9,14 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from support import COMMAND, ROOT
+from support import COMMAND, ROOT, launch
 
 import evalpipe as ep
 from benchmarks.provider import Answer
 from evalpipe.config.yaml_files import YamlFile
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+REFERENCE = [p for p in PAGES if p.stem != "tutorial" and p.parent.name != "guides"]
 
 
 @pytest.fixture(autouse=True)
@@ -110,7 +111,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", REFERENCE, ids=lambda page: page.name)
 def test_a_pages_examples_work(project, page):
     """Its specs fit the schema, its Python runs, and its `console` commands exit 0 or 1."""
     schema = json.loads(Path("configs/schema.json").read_bytes())
@@ -122,12 +123,21 @@ def test_a_pages_examples_work(project, page):
         exec(text, scope)
     for line in "".join(blocks(page, "console")).splitlines():
         if line.startswith("$ evalpipe "):
-            process = project.start(*shlex.split(line, comments=True)[2:])
-            out, err = process.communicate()
-            fails_a_gate = "✗" in out and line.startswith("$ evalpipe run")
-            assert (process.returncode, "Traceback" in err) == (fails_a_gate, False), line + err
-    for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
-        assert (page.parent / link).exists()
+            finished = launch(shlex.split(line, comments=True)[2:])
+            fails_a_gate = "✗" in finished.out and line.startswith("$ evalpipe run")
+            assert finished.code == fails_a_gate, line + finished.err
+            assert "Traceback" not in finished.err
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            slugs = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+            assert anchor in slugs, f"{name}#{anchor}"
 
 
 def test_the_readme_shows_the_real_spec():

@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from evalpipe.cache.segments import DAMAGE, Segment, segments_in, write_segment
+from evalpipe.core.files import remove_unless_open
 from evalpipe.core.values import digest
 
 # The folders under outputs/cache. A number is the version of the format.
@@ -35,7 +36,7 @@ def merge_segments(folder: Path) -> None:
             with suppress(*DAMAGE):  # a damaged or vanished part leaves the rest as it is
                 write_segment(folder, _joined(group), group[-1].label, group[-1].states)
                 for segment in group:
-                    segment.path.unlink(missing_ok=True)
+                    remove_unless_open(segment.path)
 
 
 def _joined(segments: list[Segment]) -> Iterator[Any]:
@@ -112,4 +113,4 @@ def _remove_damaged(folder: Path) -> None:
         except DAMAGE:
             useless.add(segment.path)
     for path in useless:
-        path.unlink(missing_ok=True)
+        remove_unless_open(path)

@@ -13,6 +13,7 @@ from evalpipe.cache.reads import Reads
 from evalpipe.cache.segments import SEGMENT_BYTES, segments_in, table_of, write_segment
 from evalpipe.cache.states import state_of
 from evalpipe.core import arrow
+from evalpipe.core.files import remove_unless_open
 
 
 class StageCache:
@@ -57,7 +58,7 @@ class StageCache:
         """Remove the stored results, which have been shown to be out of date."""
         with self._writing:
             for path in self.folder.glob("*.parquet"):
-                path.unlink(missing_ok=True)
+                remove_unless_open(path)
         self.close()
 
     @property

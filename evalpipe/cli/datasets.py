@@ -14,10 +14,10 @@ from evalpipe.core.errors import UsageError
 
 Tags = Annotated[list[str] | None, option("A tag to add. May be repeated.", "--tag")]
 FromRun = Annotated[str | None, option("Take a run's rows and outputs.", metavar="RUN")]
-Sheet = Annotated[str | None, option("Of a workbook that has several.")]
-Encoding = Annotated[str | None, option("Of a text file that is not UTF-8.")]
-Columns = Annotated[str | None, option("Their names, if there is no header.", metavar="A,B")]
-Header = Annotated[bool, option("The first line is one, whatever it looks like.", "--header")]
+Sheet = Annotated[str | None, option("Which sheet of a workbook to read.")]
+Encoding = Annotated[str | None, option("A text file's encoding. Default: UTF-8.")]
+Columns = Annotated[str | None, option("Column names, for a table with no header.", metavar="A,B")]
+Header = Annotated[bool, option("Take the first line for the header.", "--header")]
 Records = Annotated[str | None, option("The path to a JSON document's rows.", metavar="PATH")]
 
 
@@ -71,7 +71,7 @@ def datasets_create(
     refresh: Annotated[bool, option("Ask for new replies.", "--refresh")] = False,
     kind: Annotated[
         list[str] | None,
-        option("Of documents: question, unanswerable or goal. Of traces: llm, tool, ..."),
+        option("From documents: question, unanswerable or goal. From traces: a span's kind."),
     ] = None,
     from_traces: Annotated[bool, option("A row for each matching trace.", "--from-traces")] = False,
     from_events: Annotated[bool, option("A row for each matching span.", "--from-events")] = False,

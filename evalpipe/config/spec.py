@@ -67,16 +67,20 @@ class DatasetSpec(Selection):
     loader: Function | None = Field(default=None, description="A module:function that gives rows.")
     params: dict[str, Any] = Field(default={}, description="Arguments of the loader.")
     name: str | None = Field(default=None, description="A stored dataset.")
-    version: int | None = Field(default=None, ge=1, description="Of it. Default: the latest.")
+    version: int | None = Field(
+        default=None, ge=1, description="The stored dataset's version. Default: the latest."
+    )
     run: Annotated[Any, WithJsonSchema({"type": "string"})] = Field(
         default=None, description="An earlier run, whose outputs are scored."
     )
-    sheet: str | None = Field(default=None, description="Of a workbook that has several.")
-    encoding: str | None = Field(default=None, description="Of a text file. Default: UTF-8.")
-    columns: Texts | None = Field(default=None, description="Their names, if there is no header.")
-    header: bool = Field(
-        default=False, description="The first line is one, whatever it looks like."
+    sheet: str | None = Field(default=None, description="Which sheet of a workbook to read.")
+    encoding: str | None = Field(
+        default=None, description="A text file's encoding. Default: UTF-8."
     )
+    columns: Texts | None = Field(
+        default=None, description="Column names, for a table with no header."
+    )
+    header: bool = Field(default=False, description="Take the first line for the header.")
     records: str | None = Field(default=None, description="The path to a JSON document's rows.")
 
     @model_validator(mode="after")

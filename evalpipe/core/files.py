@@ -2,8 +2,8 @@
 
 import os
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -13,7 +13,7 @@ def outputs_folder(given: str | Path | None = None) -> Path:
 
 
 @contextmanager
-def published(path: Path, name: Callable[[Path, Path], object] = os.replace) -> Iterator[Path]:
+def published(path: Path) -> Iterator[Path]:
     """A temporary path to write to, which takes the name `path` once it is whole and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
@@ -21,6 +21,12 @@ def published(path: Path, name: Callable[[Path, Path], object] = os.replace) -> 
         yield draft
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
-        name(draft, path)
+        draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remove_unless_open(path: Path) -> None:
+    """Windows refuses to delete a file that another process holds open. It then stays."""
+    with suppress(PermissionError):
+        path.unlink(missing_ok=True)

@@ -1,7 +1,6 @@
 """Stored datasets: named, tagged, and never changed but by a new version."""
 
 import builtins
-import os
 import re
 import shutil
 import uuid
@@ -125,26 +124,23 @@ def _info(path: Path) -> Info:
 
 
 def _publish(name: str, new: Reading, tags: Sequence[str], outputs: Outputs, append: bool) -> Info:
-    """A link can't replace a file, so of two writers one fails, and builds on the other's rows."""
+    """Writers take turns, so that each builds on the rows of the one before."""
+    from filelock import FileLock
+
     folder = _folder(name, outputs)
     select(new, Selection(), {})
     tags = [tags] if isinstance(tags, str) else tags
-    while True:
-        versions = _versions(folder)
-        rows = new
-        kept_tags = []
+    with FileLock(folder.parent / ".lock"):
+        versions, rows, kept_tags = _versions(folder), new, []
         if versions:
             latest = ParquetReader(versions[max(versions)])
             kept_tags = latest.facts["tags"]
             rows = _joined(name, latest, new.table) if append else new
         facts = {"tags": sorted({*kept_tags, *tags}), "created": f"{datetime.now(UTC):%FT%TZ}"}
         path = folder / f"v{max(versions, default=0) + 1}.parquet"
-        try:
-            with published(path, os.link) as draft:
-                write_table(draft, without_secrets(rows.table), facts)
-        except FileExistsError:
-            continue
-        return _info(path) | {"notes": [*new.notes, *([new.advice] if new.nested else [])]}
+        with published(path) as draft:
+            write_table(draft, without_secrets(rows.table), facts)
+    return _info(path) | {"notes": [*new.notes, *([new.advice] if new.nested else [])]}
 
 
 def _joined(name: str, stored: ParquetReader, new: Table) -> Reading:

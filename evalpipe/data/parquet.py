@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,10 @@ from evalpipe.core.errors import UsageError
 from evalpipe.core.secrets import holds_secret, scrub_json
 from evalpipe.core.table import Batch, Table, rows_per_batch
 from evalpipe.core.values import dumps, loads
+from evalpipe.data.frames import to_frame
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMAT = 1
 Stored = Path | bytes
@@ -104,6 +108,20 @@ class ParquetReader:
     def read(self, columns: Sequence[str] | None = None) -> Batch:
         """Whole columns."""
         return self._batch(self.file.read(self._own(columns)))
+
+    def to_pandas(self, columns: Sequence[str] | None = None) -> "pd.DataFrame":
+        """Columns of text go to pandas without becoming Python's strings, which saves memory."""
+        found: dict[str, Any] = {}
+        for name in self._own(columns):
+            parts = self.file.iter_batches(rows_per_batch(1, self.row_bytes), None, [name], False)
+            table = pa.Table.from_batches(parts, pa.schema([self.file.schema_arrow.field(name)]))
+            column = table[name]
+            is_text = column.type == pa.string() and name not in self.facts.get("json", ())
+            if is_text and column.null_count < len(column):
+                found[name] = column.to_pandas()
+            else:
+                found |= self._batch(table)
+        return to_frame(found)
 
     def take(self, indices: Iterable[int], columns: Sequence[str] | None = None) -> Batch:
         """The rows at these positions, in this order. Only their row groups are read."""

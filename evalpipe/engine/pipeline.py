@@ -30,12 +30,16 @@ class ExecutionSettings(Strict):
     n_jobs: int | None = Field(
         default=None, ge=1, description="Calls of a function at once: 16, or a process a core."
     )
-    address: str | None = Field(default=None, description="Of a dask scheduler to use.")
-    retries: int = Field(default=RETRIES, ge=0, description="Of a request whose failure may pass.")
+    address: str | None = Field(default=None, description="The address of a dask scheduler to use.")
+    retries: int = Field(
+        default=RETRIES, ge=0, description="How often a request is retried after a temporary error."
+    )
     timeout: float | None = Field(
         default=None, gt=0, description="Seconds for a request (default 300) or a function."
     )
-    max_error_rate: float = Field(default=0, ge=0, le=1, description="Of rows, before exit 3.")
+    max_error_rate: float = Field(
+        default=0, ge=0, le=1, description="The share of rows that may have an error."
+    )
     max_cost: float | None = Field(default=None, ge=0, description="Dollars for one command.")
 
 

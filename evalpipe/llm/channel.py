@@ -54,7 +54,7 @@ class Channel:
         is_tentative: bool = False,
         is_once_only: bool = False,
     ) -> T:
-        """What `send` gives, tried again while its failure may pass. Needs a place in `limiter`.
+        """What `send` gives, tried again after temporary errors. Needs a place in `limiter`.
 
         With `has_own_clock`, `send` raises TimeoutError by itself, and is never cut short.
         A request `is_tentative` if it asks for something that it can do without. One that

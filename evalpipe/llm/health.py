@@ -38,7 +38,7 @@ class Health:
         self._lost = 0
 
     def failed(self, request: object) -> None:
-        """One try of a request has failed, in a way that may pass."""
+        """One try of a request has failed with a temporary error."""
         if not self._failing:
             self._failing_since = time.monotonic()
         self._failing.add(request)

@@ -11,7 +11,6 @@ import yaml
 from evalpipe.core import arrow
 from evalpipe.core.errors import UsageError, suggest
 from evalpipe.core.table import Batch, pick
-from evalpipe.data.frames import to_frame
 from evalpipe.data.parquet import ParquetReader, Stored
 from evalpipe.data.readers.reading import Reading
 from evalpipe.data.selection import input_keys, row_keys
@@ -100,7 +99,7 @@ class Run:
     @cached_property
     def rows(self) -> "pd.DataFrame":
         """A line for each row and trial: the dataset's columns and the target's."""
-        return to_frame(self.reader("rows").read())
+        return self.reader("rows").to_pandas()
 
     def to_pandas(self) -> "pd.DataFrame":
         """Your rows in their order, a line for each trial, with the output and every score.

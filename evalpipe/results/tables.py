@@ -4,8 +4,6 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from evalpipe.data.frames import to_frame
-
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -40,10 +38,10 @@ def rows_with_scores(run: "Run") -> "pd.DataFrame":
 
     own = run.summary["columns"]
     names = [name for name in row_columns(run) if run.frame is None or name not in own]
-    parts = [to_frame(run.reader("rows").read(names)), score_columns(run).to_pandas()]
+    parts = [run.reader("rows").to_pandas(names), score_columns(run).to_pandas()]
     index: Any = pd.RangeIndex(run.summary["rows"] * run.n_trials)
     if run.frame is not None:
-        given = run.frame.iloc[index // run.n_trials]
+        given = run.frame if run.n_trials == 1 else run.frame.iloc[index // run.n_trials]
         renamed = {name: f"data_{name}" for name in names}
         if "output" in names:
             renamed["output"] = "recorded_output"

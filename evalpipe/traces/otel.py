@@ -74,10 +74,12 @@ class Bridge:
     def listen(self, take_global: bool) -> None:
         """Find the app's providers. If none is global, set ours, or its spans would go nowhere."""
         # An instrumentor can be handed a provider that is registered nowhere.
-        for provider in [
-            item for item in gc.get_objects() if issubclass(type(item), TracerProvider)
-        ]:
-            self._listen(provider)
+        kinds = [TracerProvider]
+        for kind in kinds:  # the list grows, and so takes in subclasses at any depth
+            kinds += kind.__subclasses__()
+        for item in gc.get_referrers(*kinds):  # an object refers to its class
+            if issubclass(type(item), TracerProvider):
+                self._listen(item)
         if take_global and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
             trace.set_tracer_provider(self.provider)
 

@@ -374,7 +374,7 @@ def test_a_turn_that_may_have_arrived_is_not_sent_again(server, method, failure,
     if failure.body == (None,):
         failure.headers["content-type"] = "application/json"
     result = ep.evaluate(ROWS, ["exact_match"], http=http, conversation=SCRIPT)
-    assert sum(b"two" in request.body for request in server.requests) == sent
+    assert sum(request.json["input"] == "two" for request in server.requests) == sent
     assert result.is_complete == (sent == 2)
 
 

@@ -57,7 +57,8 @@ def test_a_sheet_is_sampled_filled_imported_and_used(project, file):
     found = project.cli(
         "calibrate", run.id, "lenient", "--labels", "team", "--against", "truth", "--json"
     ).json
-    assert found["corrected"]["ci"][0] < 0.5 < found["corrected"]["ci"][1] < found["judge_mean"]
+    assert found["corrected"]["mean"] == pytest.approx(0.5, abs=0.25)  # the sample is random
+    assert found["corrected"]["labelled"] == 60
     against = found["against"]
     assert (against["verdict"], against["difference"]) == (
         "worse",

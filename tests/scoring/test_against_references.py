@@ -5,10 +5,14 @@ import re
 
 import pytest
 import sacrebleu
+from hypothesis import given
+from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
 from sklearn import metrics
 
 import evalpipe as ep
+from evalpipe.core.values import composed
+from evalpipe.evaluators.text.words import bleu_tokenizer, rouge_words, spaced
 
 WORDS = "the The cats cat running runs a of dog's 3.5 1,000 5-6 e.g. U.S. (x) &amp; -- . , ! 5. .5 well-known skies dying".split()  # noqa: SIM905
 OTHER_SCRIPTS = ["火车", "八点", "出发。", "é", "नमस्ते", "😀", "a\u00a0b", "<skipped>", "x-\ny"]
@@ -140,3 +144,12 @@ def test_numeric_match_reads_any_formatted_number():
         for n in numbers
     ]
     assert set(scores(rows, "numeric_match")) == {1}
+
+
+@given(st.lists(st.sampled_from([*"火车八かカ，。 a1.-É\n", "ก้", "か\u3099"])).map("".join))
+def test_runs_of_han_and_kana_give_the_same_words_as_single_characters(text):
+    assert rouge_words(text) == rouge_words(spaced(composed(text)))
+    unbroken = text.rstrip().replace("-\n", "")
+    assert bleu_tokenizer("auto")(text) == bleu_tokenizer("13a")(
+        spaced(unbroken).replace("\n", " ")
+    )

@@ -16,6 +16,7 @@ ROW = {
     "expected": "Oslo",
     "context": ["P one", "P two"],
     "other": "Far.",
+    "goal": "Learn where it is.",
 }
 CHOICES = {"prompt": "<answer>{output}</answer>", "choices": {"safe": 1, "unsafe": 0}}
 
@@ -59,6 +60,7 @@ JUDGES = {
     name: ({}, verdict(high), verdict(low))
     for name, high, low in [
         ("correctness", "correct", "incorrect"),
+        ("goal_reached", "reached", "not reached"),
         ("qa", "correct", "incorrect"),
         ("hallucination", "factual", "hallucinated"),
         ("relevance", "relevant", "irrelevant"),

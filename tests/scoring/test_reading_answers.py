@@ -225,7 +225,7 @@ def test_a_call_in_any_shape_gives_the_same_score(name, arguments):
         ({"action": "delete", "target": "x"}, "keys action, target"),
         ({"name": "delete", "payload": {"id": 1}}, '"payload"'),
         ({"role": "assistant", "content": [{"type": "invocation"}]}, '"invocation"'),
-        ([{"role": "user", "content": "Hi"}, {"role": "assistant", "calls": [1]}], "item 2"),
+        ([{"role": "user", "content": "Hi"}, {"role": "assistant", "calls": [1]}], "message 2"),
         ('<tool_call>{"name": "delete"}</tool_call>', "written into the text"),
         ('```json\n{"name": "delete", "arguments": {}}\n```', "written into the text"),
         ('[delete(id="1")]', "written into the text"),

@@ -4,6 +4,7 @@ import re
 import string
 from collections.abc import Callable
 from functools import cache, lru_cache
+from itertools import zip_longest
 from typing import Any, Literal
 
 from evalpipe.core.values import as_text, composed, unpacked
@@ -11,6 +12,7 @@ from evalpipe.core.values import as_text, composed, unpacked
 Tokenizer = Literal["auto", "13a", "intl", "zh", "char", "none"]
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+_HAN_OR_KANA = re.compile("([\u4e00-\u9fa5\u3041-\u3096\u30a1-\u30fa]+)")
 _KEYBOARD = str.maketrans(
     {
         **dict.fromkeys("‘’ʼ‚", "'"),
@@ -60,6 +62,27 @@ def spaced(text: str) -> str:
     return text if text.isascii() else " ".join(_pattern(r"(UNSPACED\p{M}*)").split(text))
 
 
+def _by_character(text: str, split: Callable[[str], list[str]]) -> list[str]:
+    """The same as `split(text)`, but quicker: a run of Han or kana is taken as its characters."""
+    parts = _HAN_OR_KANA.split(text)
+    if len(parts) == 1 or _has_marks(text):
+        return split(text)
+    words: list[str] = []
+    for between, run in zip_longest(parts[::2], parts[1::2], fillvalue=""):
+        words += _remembered(split, between) if len(between) < 20 else split(between)
+        words += run
+    return words
+
+
+def _has_marks(text: str) -> bool:
+    return bool(_pattern(r"\p{M}").search(text))
+
+
+@lru_cache(1 << 16)
+def _remembered(split: Callable[[str], list[str]], text: str) -> list[str]:
+    return split(text)
+
+
 def squad(text: str) -> str:
     """Lower case, without punctuation or English articles, as SQuAD compares answers."""
     text = composed(text).lower().translate(_NO_PUNCTUATION)
@@ -77,8 +100,12 @@ def rouge_words(text: str) -> list[str]:
     """Runs of letters and digits, in lower case."""
     if text.isascii():
         return text.lower().encode().translate(_ONLY_ALPHANUMERIC).decode().split()
+    return _by_character(composed(text).lower(), _letters_and_digits)
+
+
+def _letters_and_digits(text: str) -> list[str]:
     word = r"[UNSPACED--\p{P}]\p{M}*|(?:[[\p{L}\p{N}]--UNSPACED]\p{M}*)+"
-    return list(_pattern(word).findall(composed(text).lower()))
+    return list(_pattern(word).findall(text))
 
 
 def stemmed_words(text: str) -> list[str]:
@@ -110,10 +137,13 @@ def bleu_tokenizer(name: Tokenizer) -> Callable[[str], list[str]]:
     def pieces(word: str) -> str:
         return word if word.isalnum() else str(tokenize(word))
 
-    def words(text: str) -> list[str]:
+    def split(text: str) -> list[str]:
         # 13a looks no further than the next space, so each distinct word needs it only once.
-        text = text.rstrip().replace("<skipped>", "").replace("-\n", "")
         whole = (spaced(text) if name == "auto" else text).split()
         return whole if "".join(whole).isalnum() else " ".join(map(pieces, whole)).split()
+
+    def words(text: str) -> list[str]:
+        text = text.rstrip().replace("<skipped>", "").replace("-\n", "")
+        return _by_character(text, split) if name == "auto" and not text.isascii() else split(text)
 
     return words

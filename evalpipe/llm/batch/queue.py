@@ -224,7 +224,7 @@ class BatchQueue:
             self.status.pop(batch_id, None)
 
     async def _patiently(self, call: Callable[[], Awaitable[T]]) -> T:
-        """What a call to the batch API gives, through some minutes of failures that may pass."""
+        """What a call to the batch API gives, through some minutes of temporary errors."""
         for attempt in range(_TRIES):
             self.channel.switch.check()
             try:
