@@ -116,7 +116,7 @@ class ParquetReader:
             parts = self.file.iter_batches(rows_per_batch(1, self.row_bytes), None, [name], False)
             table = pa.Table.from_batches(parts, pa.schema([self.file.schema_arrow.field(name)]))
             column = table[name]
-            is_text = column.type == pa.string() and name not in self.facts.get("json", ())
+            is_text = column.type == pa.large_string() and name not in self.facts.get("json", ())
             if is_text and column.null_count < len(column):
                 found[name] = column.to_pandas()
             else:

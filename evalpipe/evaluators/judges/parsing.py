@@ -56,6 +56,8 @@ def parse(reply: str, labels: Collection[str] = ()) -> Verdict:
 
 def _check_is_its_own(verdict: Verdict, before: str, after: str, labels: Collection[str]) -> None:
     """A judge may quote an object from the text under test, and give its verdict in words."""
+    if not after and before.isspace():
+        return
     lead = before.removesuffix("\n").rpartition("\n")[2].strip(" `")
     if lead and not lead.endswith((":", ".", "json")):
         raise Unreadable("its JSON stands inside a sentence")
