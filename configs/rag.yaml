@@ -3,9 +3,6 @@ dataset: datasets/support.jsonl
 model: null                       # set one, such as openai/gpt-6-luna, to generate the answers
 target:
   run_fn: examples.rag:answer
-  # For slow local work: whole results are reused until this, the code or its files change.
-  # Without it the function runs every time, and its model requests are still paid for once.
-  version: 1
   params: {corpus: datasets/help_centre.jsonl, top_k: 3, model: "${model}"}
 evaluators:
   recall_at_k:

@@ -1,6 +1,6 @@
 EVALPIPE ?= evalpipe
 SPEC ?= configs/rag.yaml
-SWEEP ?= target.params.top_k=1,3,5
+SWEEP ?= target.params.sentences=1,2,3
 
 .PHONY: eval sweep plan
 

@@ -45,18 +45,21 @@ def retrieve(question: str, corpus: str, top_k: int) -> list[dict[str, str]]:
         return [{"id": id, "text": text} for id, text in index(corpus).execute(sql, (query, top_k))]
 
 
-def best_sentence(question: str, passages: list[dict[str, str]]) -> str:
-    """The sentence that has most of the question's words, going by their first five letters."""
+def best_sentences(question: str, passages: list[dict[str, str]], count: int) -> str:
+    """The sentences that have most of the question's words, going by their first five letters."""
     wanted = {word[:5] for word in words(question)}
     sentences = [s for passage in passages for s in re.split(r"(?<=[.!?]) ", passage["text"])]
-    return max(sentences, key=lambda s: len(wanted & {w[:5] for w in words(s)}), default="")
+    sentences.sort(key=lambda s: -len(wanted & {word[:5] for word in words(s)}))
+    return " ".join(sentences[:count])
 
 
-def answer(question: str, corpus: str, top_k: int = 3, model: str | None = None) -> dict[str, Any]:
-    """With no model, the answer is a sentence from the passages. With one, it is generated."""
+def answer(
+    question: str, corpus: str, top_k: int = 3, sentences: int = 1, model: str | None = None
+) -> dict[str, Any]:
+    """With no model, the answer is sentences from the passages. With one, it is generated."""
     passages = retrieve(question, corpus, top_k)
     if model is None:
-        text = best_sentence(question, passages)
+        text = best_sentences(question, passages, sentences)
     else:
         context = "\n\n".join(passage["text"] for passage in passages)
         text = ep.Model(model).complete(PROMPT.format(passages=context, question=question))

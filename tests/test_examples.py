@@ -31,8 +31,7 @@ def test_init_gives_a_project_that_runs_and_overwrites_nothing(project, monkeypa
     assert "left as it is" in project.cli("init", "new").err
     monkeypatch.chdir("new")
     assert Path(".gitignore").read_text() == "mine"
-    first, second = (project.cli("run", "configs/rag.yaml", "--json") for _ in range(2))
-    assert (first.err, second.run["stages"]["target"]["reused"]) == ("", 60)
+    assert project.cli("run", "configs/rag.yaml").err == ""
     assert (
         subprocess.run(["make", "eval", "sweep", f"EVALPIPE={shlex.join(COMMAND)}"]).returncode == 0
     )
@@ -140,6 +139,8 @@ def test_a_pages_links_lead_somewhere(page):
             assert anchor in slugs, f"{name}#{anchor}"
 
 
-def test_the_readme_shows_the_real_spec():
+def test_the_readme_shows_the_real_spec_and_its_real_verdicts(project):
     (shown,) = blocks(ROOT / "README.md", "yaml")
     assert shown in Path("configs/rag.yaml").read_text()
+    printed = project.cli("run", "configs/rag.yaml", "target.params.sentences=1,3").out
+    assert blocks(ROOT / "README.md", "text")[0] in printed

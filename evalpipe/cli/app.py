@@ -17,7 +17,7 @@ from evalpipe.core.errors import Stop, UsageError
 _EXAMPLES = """\b
 Examples:
   evalpipe init && evalpipe run configs/rag.yaml
-  evalpipe run configs/rag.yaml target.params.top_k=1,3,5
+  evalpipe run configs/rag.yaml target.params.sentences=1,2,3
   evalpipe view rag
 \b
 Exit codes: 0 passed, 1 a gate failed, 2 the spec, data or command is wrong,

@@ -50,8 +50,8 @@ def init(
         shutil.copyfile(source / files[name], folder / name)
     if agent and "Makefile" in created:
         makefile = folder / "Makefile"
-        text = makefile.read_text().replace("rag.yaml", "shop.yaml")
-        makefile.write_text(text.replace("top_k=1,3,5", "memory=1,5"))
+        text = makefile.read_text("utf-8").replace("rag.yaml", "shop.yaml")
+        makefile.write_text(text.replace("sentences=1,2,3", "memory=1,5"))
     for name in kept:
         note(f"{folder / name} is there already, and was left as it is")
     steps = (f"cd {folder} && " if folder != Path() else "") + f"evalpipe run {next(iter(files))}"

@@ -233,11 +233,23 @@ def _corrected(metric: Metric, people: People, judged: _Judged, notes: list[str]
         return found
     rest = np.delete(values, labelled[is_random])
     rest = rest[~np.isnan(rest)]
+    if people.is_from_column and _are_unlike(judged.judge, rest):
+        notes.append(
+            "there is no corrected mean, since the judge scores the labelled rows so differently "
+            "from the rest that they can't be a random sample. `evalpipe labels sample` draws one."
+        )
+        return found
     mean, interval = agreement.corrected_mean(
         judged.people[is_random], judged.judge[is_random], rest
     )
     counts = {"labelled": int(is_random.sum()), "unlabelled": len(rest)}
     return found | {"corrected": {"mean": mean, "ci": interval, **counts}}
+
+
+def _are_unlike(some: Values, rest: Values) -> bool:
+    """Whether their means are over three standard errors apart, as they seldom are by chance."""
+    error = np.concatenate([some, rest]).std() * math.sqrt(1 / len(some) + 1 / len(rest))
+    return bool(abs(some.mean() - rest.mean()) > 3 * error + 1e-12)
 
 
 def _why_uncorrected(people: People, is_random: NDArray[np.bool_]) -> str:

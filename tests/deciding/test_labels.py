@@ -184,3 +184,12 @@ def test_a_sweep_and_its_comparisons_are_tables(project):
     assert list(sweep.to_pandas()["run"]) == ["expected=1"] * 3 + ["expected=<b>"] * 3
     assert "<td>expected=&lt;b&gt;</td>" in ep.compare(*sweep)._repr_html_() in sweep._repr_html_()
     assert "a try" in project.cli("runs", "list", env={"COLUMNS": "200"}).out
+
+
+@pytest.mark.parametrize("is_worst_first", [True, False])
+def test_a_column_that_labels_only_the_worst_rows_gives_no_corrected_mean(is_worst_first):
+    rows = [{"input": n, "score": n % 2} for n in range(200)]
+    for row in rows[::2][:30] if is_worst_first else rows[:30]:
+        row["human"] = row["score"]
+    found = ep.calibrate(ep.evaluate(rows, ["recorded"]), "recorded", "human")
+    assert ("corrected" in found) != is_worst_first

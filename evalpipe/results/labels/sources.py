@@ -32,6 +32,8 @@ class People:
     """Whether a random sample was drawn of which too few rows have a label."""
     split_in_sample: int = 0
     """How many rows of the random sample are left out, since people are evenly split."""
+    is_from_column: bool = False
+    """Nothing then records how the rows were chosen."""
 
 
 def people_of(run: Run, labels: Any, vocabulary: Vocabulary, outputs: str | Path | None) -> People:
@@ -56,6 +58,7 @@ def people_of(run: Run, labels: Any, vocabulary: Vocabulary, outputs: str | Path
         None,
         mapped(texts.values(), vocabulary.mapping),
         np.ones(len(texts), bool),
+        is_from_column=True,
     )
 
 
