@@ -9,7 +9,7 @@ import sysconfig
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -24,6 +24,7 @@ _SHELL_VARIABLES = frozenset(
 _STARTED = time.time()
 
 
+@lru_cache(1 << 16)
 def is_library(path: str) -> bool:
     """Whether a file belongs to Python, to an installed package or to evalpipe."""
     installed = "site-packages" in path or "dist-packages" in path
@@ -74,19 +75,30 @@ def loaded_sources() -> dict[str, str]:
 
 def named_variables(sources: Iterable[str]) -> list[str]:
     """The environment's variables that the sources name, in any case or by a start such as APP_."""
-    text = "\n".join(sources)
-    words = set(re.findall(r"\w+", text.upper()))
-    starts = tuple(word for word in words if re.fullmatch(r"[A-Z]\w*_", word))
+    texts = list(sources)
+    words = set[str]().union(*map(_words_in, texts))
+    starts = tuple(word for word in words if word[-1] == "_" and "A" <= word[0] <= "Z")
     names = []
     for name in sorted(os.environ):
         if name in _SHELL_VARIABLES:  # these are everyday words in code
-            is_named = re.search(rf"[\"'$]{name}\b", text) is not None
+            is_named = any(name in _quoted_in(text) for text in texts)
         else:
             group = name.upper().partition("__")[0]  # pydantic-settings' nested fields
             is_named = group in words or name.upper().startswith(starts)
         if is_named and name != "_":
             names.append(name)
     return names
+
+
+@lru_cache(4096)
+def _words_in(source: str) -> set[str]:
+    return set(re.findall(r"\w+", source.upper()))
+
+
+@lru_cache(4096)
+def _quoted_in(source: str) -> set[str]:
+    """The words in capitals that come straight after a quote or a dollar sign."""
+    return set(re.findall(r"[\"'$]([A-Z]+)\b", source))
 
 
 class FreshLoader(importlib.machinery.SourceFileLoader):

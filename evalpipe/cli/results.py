@@ -110,16 +110,20 @@ def compare(
 
 def baseline(run: RunName, file: Path, json: Json = False, outputs: Outputs = None) -> None:
     """Write a run's row scores to a small file, for max_drop gates."""
+    from evalpipe.report.wording import number
     from evalpipe.results.store import find_run
 
     found = find_run(run, outputs, sure=True)
     found.as_baseline().write(file)
     facts = {"path": str(file), "run": found.id, "rows": found.summary["rows"]}
-    report(
-        facts,
-        json,
-        f"Wrote {file} from {found.id}. Commit it, and name it as `baseline` in the spec.",
+    for gate in found.summary["gates"]:
+        if not gate["passed"]:
+            note(f"this run failed its gate on {gate['metric']}: {gate['reason']}")
+    means = (
+        f"{name} {number(own['mean'])}" for name, own in found.metrics.items() if "mean" in own
     )
+    told = f"Wrote {file} from {found.id} ({', '.join(means)})."
+    report(facts, json, f"{told} Commit it, and name it as `baseline` in the spec.")
 
 
 def calibrate(

@@ -110,8 +110,13 @@ def print_calibration(found: dict[str, Any]) -> None:
         f" against {found['labels']}, on {wording.plural(found['n'], 'row')}",
     )
     line()
+    titles = {"judge_mean": "judge's mean, all rows"}
     figures = [
-        [name, wording.number(found[name]), wording.interval(found.get(f"{name}_ci"))]
+        [
+            titles.get(name, name),
+            wording.number(found[name]),
+            wording.interval(found.get(f"{name}_ci")),
+        ]
         for name in ("accuracy", "kappa", "spearman", "pearson", "judge_mean")
         if name in found
     ]
@@ -137,7 +142,7 @@ def print_calibration(found: dict[str, Any]) -> None:
     if found["disagreeing"] is None:
         return
     line()
-    more = "; the first 8 are" if found["disagreeing"] > 8 else ""
+    more = "; here are 8, and --json has up to 500" if found["disagreeing"] > 8 else ""
     line(f"{wording.plural(found['disagreeing'], 'row')} where they disagree{more}")
     rows = (
         [

@@ -109,6 +109,8 @@ def apply(document: dict[str, Any], override: Override) -> dict[str, Any]:
         key.append("path")
     if len(key) > 1 and key[0] in ("model", "judge") and isinstance(document.get(str(key[0])), str):
         document[str(key[0])] = {"name": document[str(key[0])]}
+    if key == ["evaluators"] and isinstance(value, list | str):
+        value = _keeping_settings(value, document.get("evaluators"))
     node: Any = document
     while (step := _next_step(node, key, override)) is not None and key:
         if isinstance(node, dict) and not isinstance(node.get(step), dict | list):
@@ -126,6 +128,15 @@ def apply(document: dict[str, Any], override: Override) -> dict[str, Any]:
     merges = isinstance(node, dict) and isinstance(node.get(step), dict) and isinstance(value, dict)
     node[step] = node[step] | value if merges and value else value
     return expanded(document)
+
+
+def _keeping_settings(chosen: list[Any] | str, declared: Any) -> Any:
+    """An evaluator that the spec has is picked by its name, and stays as the spec sets it."""
+    names = [chosen] if isinstance(chosen, str) else chosen
+    known = declared if isinstance(declared, dict) else {}
+    if not any(isinstance(name, str) and name in known for name in names):
+        return chosen
+    return [{n: known[n]} if isinstance(n, str) and n in known else n for n in names]
 
 
 def _next_step(node: Any, key: list[str | int], override: Override) -> Any:

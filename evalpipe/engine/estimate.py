@@ -70,7 +70,7 @@ class Estimator:
         if stage.reuse is None:
             reusable = 0
             count = run.stats.total
-            why = "quicker than the cache"
+            why = "cheap, so it is never cached"
             each: Usage | None = Usage()
         else:
             last = self.command.cache.history.read(run.label) if self.command.cache else LastRun()

@@ -153,10 +153,11 @@ def live_note(settings: ModelSettings) -> str:
 
 
 def _entry(settings: ModelSettings, **more: object) -> str:
-    """A `models` entry in one line of YAML, for a message."""
+    """A `models` entry in one line of YAML. Its key is the name, so `model` and `judge` find it."""
     fields: dict[str, object] = {"name": f'"{settings.name}"'}
-    if settings.api_base and not provider_at(settings.api_base):
+    usual = ModelSettings(name=settings.name).endpoint or ""
+    address = (settings.api_base or "").rstrip("/")
+    if address and address != usual.rstrip("/") and not provider_at(address):
         fields["api_base"] = f'"{settings.api_base}"'
     listed = ", ".join(f"{name}: {value}" for name, value in (fields | more).items())
-    key = re.sub(r"\W+", "_", settings.bare_name).strip("_")
-    return f"models: {{{key}: {{{listed}}}}}"
+    return f'models: {{"{settings.name}": {{{listed}}}}}'

@@ -173,14 +173,14 @@ def correction(sweep: Sweep) -> str:
 
 
 def ranking(sweep: Sweep, entry: dict[str, Any]) -> str:
-    """Such as "top_k=3 is best, tied with top_k=5; top_k=3 is the cheapest of those"."""
+    """Such as "k=3 is best, but not clearly better than k=5; k=3 is the cheapest of those"."""
     if entry["evaluator_differs"]:
         return "not ranked, since the evaluator differs; see calibrate --against"
     best, tied = sweep.label(entry["best"]), list(map(sweep.label, entry["tied"]))
     if not tied:
         return f"{best} is best"
     more = f" and {len(tied) - 4} more" if len(tied) > 4 else ""
-    told = f"{best} is best, tied with {', '.join(tied[:4])}{more}"
+    told = f"{best} is best, but not clearly better than {', '.join(tied[:4])}{more}"
     costs = {run.summary["cost"] for run in sweep if run.id in (entry["best"], *entry["tied"])}
     if entry["cheapest"] and len(costs) > 1:
         told += f"; {sweep.label(entry['cheapest'])} is the cheapest of those"

@@ -125,7 +125,7 @@ def test_the_ranking_of_a_sweep(project, server):
     expected[0]["evaluator_differs"] = False
     assert found["ranking"] == project.cli("compare", "spec", "--json").json["ranking"] == expected
     said = " ".join(project.cli("compare", "spec").out.split())
-    assert "model=best is best, tied with model=thrifty; model=thrifty is the cheapest" in said
+    assert "best, but not clearly better than model=thrifty; model=thrifty is the cheapest" in said
     assert "corrected for 2 candidates; the intervals are not" in said
     unpriced = ep.run_spec("spec.yaml", ["model=best,thrifty", "~models.best.price"])
     assert unpriced.ranking[0]["cheapest"] is None

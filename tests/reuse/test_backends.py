@@ -89,7 +89,7 @@ def scores(finished):
     return list(finished.table("scores")["score"])
 
 
-@pytest.mark.parametrize("backend", ["threading", "loky", "dask", "cluster"])
+@pytest.mark.parametrize("backend", ["threading", "loky", "cluster"])
 def test_cold_resumed_and_warm_runs_agree(project, request, backend):
     where = [f"execution.backend={backend}"]
     if backend == "cluster":

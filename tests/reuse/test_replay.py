@@ -480,3 +480,32 @@ def test_a_reply_that_holds_a_secret_is_not_stored(server, app, monkeypatch, str
     app.run(fn)
     assert app.run(fn).summary["requests"] == {"sent": 1, "replayed": 2}
     assert SECRET not in everything_stored()
+
+
+def test_the_entry_that_a_note_shows_is_enough_for_an_app_and_its_judge(
+    project, server, monkeypatch
+):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+    project.write(
+        "app.py",
+        """
+        import openai
+
+        def answer(question):
+            messages = [{"role": "user", "content": question}]
+            return openai.OpenAI(api_key="none").chat.completions.create(model="m", messages=messages).id
+        """,
+    )
+    spec = project.spec(
+        dataset=questions(2), target="app:answer", judge="openai/m", evaluators=["qa"]
+    )
+    (entry,) = {
+        "models:" + note.partition("models:")[2]
+        for note in ep.run_spec(spec)[0].summary["notes"]
+        if "models:" in note
+    }
+    spec.write_text(f"{spec.read_text()}{entry}\n")
+    ep.run_spec(spec)
+    server.take()
+    assert ep.run_spec(spec).passed
+    assert server.requests == []

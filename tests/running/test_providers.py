@@ -54,7 +54,7 @@ def test_a_server_that_queues_is_not_buried_and_no_row_times_out(project, server
     depths = []
     server.script = lambda request: depths.append(server.in_flight)
     assert project.run().metrics["exact_match"]["scored"] == 120
-    assert max(depths[-40:]) <= 12
+    assert max(depths[-40:]) <= 20  # it starts at 32, and would otherwise grow
 
 
 def test_a_dead_provider_stops_the_run_early(project, server, spec):

@@ -220,3 +220,10 @@ def test_nesting_and_aliases_have_limits(project):
     levels = "\n".join(f"k{n}: &k{n} [{', '.join([f'*k{n - 1}'] * 9)}]" for n in range(1, 12))
     project.write("wide.yaml", f"k0: &k0 [x]\n{levels}")
     assert "which is the limit" in project.cli("run", "wide.yaml", code=2).err
+
+
+def test_picking_evaluators_by_name_keeps_their_settings(project):
+    evaluators = {"exact_match": {"params": {"normalize": "squad"}}, "token_f1": None}
+    project.spec(dataset=[{"output": "oslo", "expected": "Oslo."}], evaluators=evaluators)
+    found = ep.run_spec("spec.yaml", ["evaluators=exact_match,chrf"]).metrics
+    assert (list(found), found["exact_match"]["mean"]) == (["exact_match", "chrf"], 1)
