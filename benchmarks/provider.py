@@ -120,6 +120,9 @@ class Provider:
             return refusal(self.random.choice([429, 500, 503]))
         self.counts["paid"] += 1
         work = self.behaviour.latency * self.random.lognormvariate(0, self.behaviour.spread)
+        if request.get("stream") == "words":
+            events = (b'data: {"text": "word "}\n\n',) * 20
+            return Answer(events, headers={"content-type": "text/event-stream"})
         return Answer(self._reply(request), delay=self._queued(work))
 
     def _reply(self, request: dict) -> dict:
@@ -129,7 +132,10 @@ class Provider:
         if request.get("model", "").startswith("claude"):
             return self._message(request, seed)
         if schema := (request.get("response_format") or {}).get("json_schema", {}).get("schema"):
-            return completion(json.dumps(instance_of(schema, schema, seed)))
+            reply = instance_of(schema, schema, seed)
+            if "question" in reply:  # a test set drops questions that are alike
+                reply["question"] = f"What of {zlib.crc32(prompt.encode())}?"
+            return completion(json.dumps(reply))
         if request.get("tools"):
             tool = request["tools"][0]["function"]
             arguments = json.dumps(instance_of(tool["parameters"], tool["parameters"], seed))

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import subprocess
 import sys
 from pathlib import Path
 
@@ -20,6 +21,11 @@ def same(output, expected):
 API = """
 import evalpipe as ep, pandas as pd
 ep.evaluate({}, ["exact_match"]).to_pandas()
+"""
+REPLAY = """
+import sys, evalpipe as ep
+model = {"name": "hosted_vllm/m", "api_base": sys.argv[1], "version": 1}
+ep.evaluate("rows.parquet", ["exact_match"], prompt="{input}", model=model)
 """
 TARGET = [
     "target=app:answer",
@@ -45,6 +51,12 @@ def write_inputs(size: int) -> None:
             **{name: frame[name].str.translate(to_han) for name in ("output", "expected")}
         ).to_parquet("han.parquet")
         write_spans(size)
+        turns = frame["input"].map(lambda text: [f"{text} {n}" for n in range(10)])
+        frame.assign(turns=turns).head(size // 10).to_parquet("talks.parquet")
+        text = frame["expected"] + ". The answer was compared with the reference."
+        frame.assign(text=text).to_parquet("documents.parquet")
+        labels = {"row_id": range(1, size + 1), "label": frame["human"]}
+        pd.DataFrame(labels).head(size // 10).to_csv("labels.csv", index=False)
 
 
 def write_spans(size: int) -> None:
@@ -111,12 +123,50 @@ def measure(url: str, size: int) -> dict[str, Timing]:
             "The same outputs, cached": run(
                 "rows.parquet", *TARGET, "target.params.size=50000", f"dataset.limit={size // 5}"
             ),
+            "An evaluator that reads another": run(
+                "rows.parquet",
+                "evaluators=[token_f1,recorded]",
+                "evaluators.recorded.inputs.score=scores.token_f1.score",
+            ),
+            "labels import, for a tenth": evalpipe(
+                url, "labels", "import", "score", "labels.csv", "--name", "team"
+            ),
+            "calibrate on those": evalpipe(
+                url, "calibrate", "score", "recorded", "--labels", "team"
+            ),
             "traces import": evalpipe(url, "traces", "import", "spans.jsonl"),
             "traces list, filtered": evalpipe(
                 url, "traces", "list", "--source", "imported", "--contains", "reply"
             ),
         }
+        found |= measure_requests(url, size)
     return found
+
+
+def measure_requests(url: str, size: int) -> dict[str, Timing]:
+    """The features that send a request for each row, to a provider that answers at once."""
+
+    def run(*arguments: str) -> Timing:
+        return evalpipe(url, "run", *arguments, "evaluators.exact_match.use=exact_match")
+
+    model = ["model.name=hosted_vllm/m", f"model.api_base={url}", "model.version=1"]
+    prompt = [*model, "target.prompt={input}"]
+    service = [f"target.http.url={url}", "target.http.stream.text=text"]
+    service.append("target.http.body={stream:words,input:'{input}'}")
+    writer = ["--model", "hosted_vllm/m", "--api-base", url, "--rows", size]
+    return {
+        "A prompt": run("rows.parquet", *prompt),
+        "The same, replayed": run("rows.parquet", *prompt),
+        "The same, replayed from Python": timed([sys.executable, "-c", REPLAY, url], url),
+        "A service that streams 20 pieces": run("rows.parquet", *service),
+        "A tenth as conversations of 10 turns": run(
+            "talks.parquet", *prompt, "conversation.turns=turns"
+        ),
+        "The conversations, replayed": run("talks.parquet", *prompt, "conversation.turns=turns"),
+        "A test set from documents": evalpipe(
+            url, "datasets", "create", "faq", "--from-documents", "documents.parquet", *writer
+        ),
+    }
 
 
 def main() -> None:
@@ -125,22 +175,12 @@ def main() -> None:
     with provider() as url:
         for size in SIZES:
             # In a process of its own: a child's peak memory counts its parent's at the fork.
-            timed(
-                [
-                    sys.executable,
-                    "-c",
-                    f"import sys; sys.path[0] = {str(Path(__file__).parents[1])!r}; from benchmarks.wide import write_inputs; write_inputs({size})",
-                ],
-                url,
-            )
+            script = f"from benchmarks.wide import write_inputs; write_inputs({size})"
+            here = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+            subprocess.run([sys.executable, "-c", script], env=here, check=True)
             columns.append(measure(url, size))
-    print(
-        "| Rows | "
-        + " | ".join(f"{size:,}" for size in SIZES)
-        + " |\n"
-        + "| --- " * (len(SIZES) + 1)
-        + "|"
-    )
+    print(f"| Rows | {' | '.join(f'{size:,}' for size in SIZES)} |")
+    print("| --- " * (len(SIZES) + 1) + "|")
     for name in columns[0]:
         cells = (
             f"{c[name].seconds:.1f} s, {c[name].megabytes:.0f} MB" if name in c else ""

@@ -36,7 +36,7 @@ def project(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL")) or name.startswith("OTEL_"):
             monkeypatch.delenv(name)
-    for name in ("EVALPIPE_OUTPUTS", "COLUMNS"):
+    for name in ("EVALPIPE_OUTPUTS", "COLUMNS", "MAKEFLAGS", "ARGS"):
         monkeypatch.delenv(name, raising=False)
     for name, value in NO_TELEMETRY.items():
         monkeypatch.setenv(name, value)

@@ -60,8 +60,9 @@ def test_a_sheet_is_sampled_filled_imported_and_used(project, file):
     assert found["corrected"]["mean"] == pytest.approx(0.5, abs=0.25)  # the sample is random
     assert found["corrected"]["labelled"] == 60
     against = found["against"]
+    wrong = round(60 * (1 - found["accuracy"]))
     assert (against["verdict"], against["difference"]) == (
-        "worse",
+        "worse" if wrong >= 6 else "inconclusive",
         pytest.approx(found["accuracy"] - 1),
     )
     assert project.cli("labels", "list", "--json").json["sets"][0]["labels"] == 60

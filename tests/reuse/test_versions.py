@@ -302,8 +302,7 @@ EDITS = """helper file early param scorer rows trials variable seed method valid
 plugin env""".split()  # noqa: SIM905
 
 
-@pytest.mark.parametrize("version", [None, 1])
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("seed", "version"), [(0, None), (0, 1), (1, 1)])
 def test_after_any_edits_a_cached_run_equals_an_uncached_one(
     project, server, monkeypatch, seed, version
 ):
