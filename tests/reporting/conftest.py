@@ -17,21 +17,12 @@ QUIET = [
 
 @pytest.fixture(scope="module")
 def browser():
-    """Chromium, or with EVALPIPE_BROWSER=firefox the Firefox that is on PATH."""
-    is_firefox = os.environ.get("EVALPIPE_BROWSER") == "firefox"
-    names = (
-        ("firefox", "firefox-esr")
-        if is_firefox
-        else ("chromium", "chromium-browser", "google-chrome")
-    )
+    names = ("chromium", "chromium-browser", "google-chrome")
     path = next(filter(None, map(shutil.which, names)), None)
     if not path and not os.environ.get("CI"):
         pytest.skip("there is no browser on PATH")
     with sync_playwright() as playwright:
-        if is_firefox:
-            yield playwright.firefox.launch(channel="moz-firefox", executable_path=path)
-        else:
-            yield playwright.chromium.launch(executable_path=path or "chromium", args=QUIET)
+        yield playwright.chromium.launch(executable_path=path or "chromium", args=QUIET)
 
 
 @pytest.fixture
