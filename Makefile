@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 EVALPIPE := $(BIN)/evalpipe
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+# Without bytecode, each of the tests' many processes would compile the libraries again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-large check format test-models bench pins
 
@@ -13,7 +15,6 @@ include examples/eval.mk
 eval sweep plan: .venv/.runs
 
 test: .venv/.develops
-	$(BIN)/python -m compileall -q evalpipe
 	$(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
 
 test-large: .venv/.develops

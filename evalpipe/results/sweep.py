@@ -84,8 +84,8 @@ class Sweep:
         frames = [run.to_pandas() for run in self.runs]
         if len(frames) == 1:
             return frames[0]
+        frames = [frame.rename(columns={"run": "data_run"}) for frame in frames]
         for frame, label in zip(frames, self.labels, strict=True):
-            frame.rename(columns={"run": "data_run"}, inplace=True)
             frame.insert(0, "run", label)
         return pd.concat(frames, ignore_index=True)
 

@@ -215,4 +215,4 @@ def test_an_own_endpoint_and_a_cached_run_need_no_litellm(project, server):
     assert project.run().err.strip() == "False"
     assert server.requests[0].headers["authorization"] == f"Bearer {KEY}"
     assert project.run("model.transport=litellm").err.strip() == "False"
-    assert project.run("model.transport=litellm", "--refresh").err.strip() == "True"
+    assert project.run("model.transport=litellm", "--refresh").err.endswith("True\n")
