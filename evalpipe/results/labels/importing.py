@@ -72,6 +72,8 @@ def read_sheet(
     """If anything is wrong it raises, and names the lines."""
     reading = _read(path, options.file)
     table = reading.table.renamed({name: folded(name) for name in reading.table.columns})
+    if not len(table):
+        raise UsageError(f"{path} has no rows.")
     for name in ("row_id", "label"):
         if name not in table.columns:
             raise UsageError(f'{path} has no column "{name}".{suggest(name, table.columns)}')
