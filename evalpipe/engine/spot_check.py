@@ -68,7 +68,7 @@ class SpotCheck:
         return []
 
     def release(self) -> list[Hit]:
-        """The hits that need wait no longer."""
+        """The hits that were held, once no check is running."""
         if self._running:
             return []
         released = self._held

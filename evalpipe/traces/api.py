@@ -170,12 +170,11 @@ def to_dataset(
         filters["source"] = filters.get("source") or IMPORTED
     rows: dict[str, Row] = {}
     skipped = 0
-    traces = find_traces(Filter(**filters), outputs_folder(outputs))
+    chosen, folder = Filter(**filters), outputs_folder(outputs)
     if conversations and not events:
-        every = find_traces(Filter(source=filters.get("source")), outputs_folder(outputs))
-        candidates = _sessions(traces, every)
+        candidates = _sessions(find_traces(Filter(source=chosen.source), folder), chosen)
     else:
-        candidates = _candidates(traces, events)
+        candidates = _candidates(find_traces(chosen, folder), events)
     for own_id, make_row in candidates:
         if int(digest([seed, own_id])[:8], 16) / 16**8 >= rate or len(rows) == limit:
             continue
@@ -207,14 +206,14 @@ def _candidates(traces: Traces, events: bool) -> Iterator[_Candidate]:
             yield whole[0]["trace_id"], partial(_row_of_trace, whole)
 
 
-def _sessions(chosen: Traces, every: Traces) -> Iterator[_Candidate]:
-    """Each session that has a chosen trace, with all its traces."""
-    chosen_ids, sessions = {whole[0]["trace_id"] for whole, _ in chosen}, defaultdict(builtins.list)
+def _sessions(every: Traces, chosen: Filter) -> Iterator[_Candidate]:
+    """Each session that has a matching span, with all its traces."""
+    sessions = defaultdict(builtins.list)
     for whole, _ in every:
         session = exchanges.session_of([opened(kept) for kept in whole])
         sessions[session or whole[0]["trace_id"]].append(whole)
     for key, own in sessions.items():
-        if any(whole[0]["trace_id"] in chosen_ids for whole in own):
+        if any(chosen.matches(kept) for whole in own for kept in whole):
             yield key, partial(_row_of_session, own[::-1])
 
 
@@ -230,23 +229,28 @@ def _row_of_event(kept: Kept) -> Row | None:
 
 def _row_of_trace(whole: builtins.list[Kept]) -> Row | None:
     """A trace of several turns has them all in `messages`, beside the last question and answer."""
-    row, talk = _row_of(_trace([opened(kept) for kept in whole])), _row_of_session([whole])
-    if row and talk and sum(message["role"] == "user" for message in talk["messages"]) > 1:
-        row["messages"] = talk["messages"]
+    spans = [opened(kept) for kept in whole]
+    row = _row_of(_trace(spans))
+    talk = _messages([spans]) if row else []
+    if row and sum(message["role"] == "user" for message in talk) > 1:
+        row["messages"] = talk
     return row
 
 
 def _row_of_session(traces: Sequence[builtins.list[Kept]]) -> Row | None:
+    talk = _messages([[opened(kept) for kept in whole] for whole in traces])
+    return {"messages": talk, "trace_id": traces[-1][0]["trace_id"]} if talk else None
+
+
+def _messages(traces: Sequence[builtins.list[Span]]) -> builtins.list[Row]:
+    """What was said in these traces, in the chat format. Nothing, if it can't be read."""
     messages: builtins.list[Message] = []
     try:
-        for whole in traces:
-            later = exchanges.conversation([opened(kept) for kept in whole])
-            messages = exchanges.joined(messages, later)
+        for spans in traces:
+            messages = exchanges.joined(messages, exchanges.conversation(spans))
     except UnknownShape:
-        return None
-    if not messages:
-        return None
-    return {"messages": in_chat_format(messages), "trace_id": traces[-1][0]["trace_id"]}
+        return []
+    return in_chat_format(messages)
 
 
 def _attach(rows: builtins.list[Row], answers: Any) -> str:

@@ -95,8 +95,8 @@ def _lines(
         if CellError in map(type, cells):
             found = ((n, cell) for n, cell in enumerate(cells) if isinstance(cell, CellError))
             for column, cell in found:
-                name = xl_rowcol_to_cell(number - 1, sheet.start[1] + column)
-                errors.append(f"{number}: the cell {name} has the error value {cell.value}")
+                address = xl_rowcol_to_cell(number - 1, sheet.start[1] + column)
+                errors.append(f"{number}: the cell {address} has the error value {cell.value}")
         yield number, [cell if type(cell) is str else _text(cell) for cell in cells]
 
 
