@@ -2,6 +2,7 @@
 
 import glob
 import sys
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -41,14 +42,17 @@ def project_parts() -> dict[str, str]:
     parts = {name: digest(text) for name, text in sources.items()}
     for name in project.named_variables(sources.values()):
         parts[f"${name}"] = state_of(f"variable:{name}")
-    return parts | {"an installed package": _installed()}
+    return parts | _installed()
 
 
-def _installed() -> str:
-    """A hash of Python's version and every package's, which their folders' names hold."""
-    folders = (Path(entry) for entry in sys.path if project.is_library(entry))
-    names = (path.name for folder in folders for path in folder.glob("*-info"))
-    return digest([sys.version, sorted(names)])
+def _installed() -> dict[str, str]:
+    """Python's version, and those of the packages, which their folders' names hold."""
+    found: dict[str, list[str]] = defaultdict(list)
+    for entry in filter(project.is_library, sys.path):
+        for folder in sorted(Path(entry).glob("*-info")):
+            found[folder.stem.partition("-")[0]].append(folder.name)
+    packages = {f"the package {name}": digest(folders) for name, folders in found.items()}
+    return packages | {"Python": digest(sys.version)}
 
 
 @cache

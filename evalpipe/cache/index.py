@@ -54,7 +54,8 @@ class Index:
     def entry(self, segment: Segment, row: int) -> dict[str, Any]:
         """One entry's columns. Raises Outdated."""
         group = int(segment.group_starts.searchsorted(row, "right")) - 1
-        table, offset = self._group(segment, group), row - int(segment.group_starts[group])
+        table = self._group(segment, group)
+        offset = row - int(segment.group_starts[group])
         return {name: table[name][offset].as_py() for name in table.column_names[2:]}
 
     def column(self, keys: list[bytes], name: str) -> list[Any]:
@@ -67,7 +68,8 @@ class Index:
         hits = np.flatnonzero((self._high[places] == high) & (self._low[places] == low))
         for number in np.unique(self._segment[places[hits]]).tolist():
             own = hits[self._segment[places[hits]] == number]
-            rows, segment = self._row[places[own]], self._segments[number]
+            rows = self._row[places[own]]
+            segment = self._segments[number]
             groups = np.searchsorted(segment.group_starts, rows, "right") - 1
             for group in np.unique(groups).tolist():
                 inside = groups == group

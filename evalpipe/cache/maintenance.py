@@ -40,13 +40,15 @@ def merge_segments(folder: Path) -> None:
 
 
 def _joined(segments: list[Segment]) -> Iterator[Any]:
-    tables, size = [], 0
+    tables = []
+    size = 0
     for segment in segments:
         tables.append(segment.read())
         size += tables[-1].nbytes
         if size > _SMALL or segment is segments[-1]:
             yield pa.concat_tables(tables)
-            tables, size = [], 0
+            tables = []
+            size = 0
 
 
 def _folders(outputs: Path, kind: str) -> list[Path]:

@@ -5,14 +5,13 @@ import threading
 import time
 from contextlib import suppress
 from enum import Enum
-from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from evalpipe.cache.index import Index, Outdated
-from evalpipe.cache.segments import SEGMENT_BYTES, Segment, segments_in, table_of, write_segment
+from evalpipe.cache.segments import Segment, by_segment, segments_in, table_of, write_segment
 from evalpipe.core import arrow
 from evalpipe.core.call import Freshness
 
@@ -171,13 +170,10 @@ class Replies:
             for folder in list(self._folders.values()):
                 with self._lock:
                     waiting = list(folder.pending.items())
-                while waiting:
-                    ends = accumulate(len(reply.body) for _, reply in waiting)
-                    count = 1 + sum(end < SEGMENT_BYTES for end in ends)
-                    segment = folder.write(waiting[:count])
+                for entries in by_segment(waiting, lambda entry: len(entry[1].body)):
+                    segment = folder.write(entries)
                     with self._lock:
-                        folder.mark_written(waiting[:count], segment)
-                    del waiting[:count]
+                        folder.mark_written(entries, segment)
 
     def _folder(self, group: ReplyGroup) -> _Folder:
         if group not in self._folders:

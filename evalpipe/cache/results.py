@@ -5,12 +5,11 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
-from itertools import accumulate
 from pathlib import Path
 
 from evalpipe.cache.index import Index, Outdated
 from evalpipe.cache.reads import Reads
-from evalpipe.cache.segments import SEGMENT_BYTES, segments_in, table_of, write_segment
+from evalpipe.cache.segments import by_segment, segments_in, table_of, write_segment
 from evalpipe.cache.states import state_of
 from evalpipe.core import arrow
 from evalpipe.core.files import remove_unless_open
@@ -84,13 +83,9 @@ class StageCache:
 
     def flush(self) -> None:
         with self._writing:
-            waiting = list(self._pending.copy())
-            while waiting:
-                ends = accumulate(len(value) for _, value in waiting)
-                count = 1 + sum(end < SEGMENT_BYTES for end in ends)
-                keys, values = zip(*waiting[:count], strict=True)
+            for entries in by_segment(self._pending.copy(), lambda entry: len(entry[1])):
+                keys, values = zip(*entries, strict=True)
                 table = table_of(keys, [time.time()] * len(keys), {"value": arrow.binary(values)})
                 write_segment(self.folder, [table], self.label, self.reads.all_states())
-                del waiting[:count]
                 for _ in keys:
                     self._pending.popleft()

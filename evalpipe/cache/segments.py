@@ -2,11 +2,11 @@
 
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +20,9 @@ from evalpipe.core.values import dumps, loads
 DAMAGE = (pa.ArrowException, OSError, ValueError, KeyError, TypeError)
 """What reading a broken file can raise."""
 
-SEGMENT_BYTES = 16 << 20
+T = TypeVar("T")
 
+_SEGMENT_BYTES = 16 << 20
 _KEY_COLUMNS = ("high", "low", "time")
 _GROUP_BYTES = 256 << 10
 """Small row groups keep a lookup from reading much that it does not need."""
@@ -78,6 +79,21 @@ def table_of(keys: Sequence[bytes], times: Sequence[float], columns: Mapping[str
     """Entries as an Arrow table. `columns` holds Arrow arrays."""
     arrays = map(arrow.numbers, [*halves(keys), np.array(times, np.float64)])
     return pa.Table.from_arrays([*arrays, *columns.values()], names=[*_KEY_COLUMNS, *columns])
+
+
+def by_segment(entries: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """The entries in order, as many at a time as make one segment."""
+    some: list[T] = []
+    size = 0
+    for entry in entries:
+        some.append(entry)
+        size += size_of(entry)
+        if size >= _SEGMENT_BYTES:
+            yield some
+            some = []
+            size = 0
+    if some:
+        yield some
 
 
 def write_segment(

@@ -29,7 +29,8 @@ def _lengths(items: Sequence[Any]) -> NDArray[np.int64]:
 
 def texts(values: Sequence[str | None]) -> Any:
     """A large_string array."""
-    present, filled = None, values
+    present = None
+    filled = values
     if None in values:
         present = np.array([value is not None for value in values])
         filled = [value or "" for value in values]

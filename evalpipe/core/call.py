@@ -147,6 +147,13 @@ class Call:
             self.counted_at = now
             return self.flight_clock
 
+    def release(self) -> None:
+        """Let go of what refers back to the call, which only the garbage collector could free."""
+        if self.dialogue and self.dialogue.user:
+            self.dialogue.user.call.release()
+        self.dialogue = None
+        self.exchanges = []
+
     def add_usage(self, usage: Usage, replayed_seconds: float = 0.0) -> None:
         with _COUNTING:
             self.usage = self.usage or Usage()

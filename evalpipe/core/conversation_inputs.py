@@ -30,7 +30,8 @@ def for_conversations(
     each: str | None,
 ) -> tuple[list[Field], dict[str, Source]]:
     """The inputs with their views, and the mappings with those that go without saying."""
-    by_name, inputs = {field.name: field for field in fields}, dict(mapped)
+    by_name = {field.name: field for field in fields}
+    inputs = dict(mapped)
     recorded = recorded_conversations(columns)
     if recorded and "output" in by_name:
         inputs.setdefault("output", recorded)

@@ -249,7 +249,8 @@ class Evaluator:
             if "error" in raw:
                 raise RowError(raw["error"])
             said = (raw.get("score"), raw.get("label"), raw.get("explanation"))
-            name, direction = metric_name(self.name, raw), raw.get("direction", self.direction)
+            name = metric_name(self.name, raw)
+            direction = raw.get("direction", self.direction)
             scores.append(Score(*said, name, raw.get("metadata", {}), self.kind, direction))
         return scores
 
@@ -307,7 +308,8 @@ def evaluator(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
             return fn.with_options(**options)
         kept = {name: getattr(fn, name) for name in ("name", "direction", "inputs", "params")}
         return evaluator(fn.fn, **kept | options)
-    scope, model = options.pop("scope", "row"), options.pop("input_schema", None)
+    scope = options.pop("scope", "row")
+    model = options.pop("input_schema", None)
     name = getattr(getattr(fn, "func", fn), "__name__", type(fn).__name__).strip("<>")
     returns = getattr(fn, "__annotations__", {}).get("return")
     returns = getattr(returns, "__name__", returns)
@@ -316,5 +318,6 @@ def evaluator(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         options.setdefault("bounds", (0.0, 1.0))
     fields = () if scope in ("frame", "dataset") else fields_of(fn, columnar=scope == "batch")
     if model:
-        fn, fields = _Validated(fn, model), fields_of_model(model)
+        fn = _Validated(fn, model)
+        fields = fields_of_model(model)
     return Evaluator(fn, name, fields, scope, scores=() if single else None).with_options(**options)

@@ -142,8 +142,10 @@ def fields_of(fn: Callable[..., Any], columnar: bool = False) -> tuple[Field, ..
             annotation = bool  # or `rerank: no` would arrive as a text, which is true
         if columnar and parameter.kind != parameter.KEYWORD_ONLY:
             column = _options(annotation)[0]
-            is_list = get_origin(column) in _LISTS
-            annotation = get_args(column)[0] if is_list else Any if column is list else annotation
+            if get_origin(column) in _LISTS:
+                annotation = get_args(column)[0]
+            elif column is list:
+                annotation = Any
         notes = [getattr(note, "description", note) for note in get_args(annotation)[1:]]
         described = get_origin(annotation) is Annotated
         description = next((n for n in notes if described and isinstance(n, str)), None)
@@ -202,7 +204,8 @@ def checked_params(
     fields: tuple[Field, ...], params: Mapping[str, Any], open_ended: bool = False
 ) -> dict[str, Any]:
     """Fixed arguments, each known to the function and converted to the type that it asks for."""
-    by_name, checked = {field.name: field for field in fields}, dict(params)
+    by_name = {field.name: field for field in fields}
+    checked = dict(params)
     for name, value in params.items():
         if name not in by_name:
             if open_ended:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from evalpipe.core.columns import TARGET_COLUMNS, candidates, usual_fields
@@ -107,10 +108,12 @@ class Binding:
         if isinstance(source, RowPath):
             if not source.steps and not source.rest:
                 return batch[source.column]
-            read, items = source.follow, batch[source.column]
+            read = source.follow
+            items = batch[source.column]
         else:
             whole = batch | {usual: batch[column] for usual, column in self.usual.items()}
-            read, items = (lambda row: plain(source(row))), rows_of(whole)
+            read = partial(_mapped_by, source)
+            items = rows_of(whole)
         cells: list[Any] = [None] * len(items)
         for index, item in enumerate(items):
             try:
@@ -140,7 +143,8 @@ class Binding:
         return viewed
 
     def _convert(self, name: str, cells: list[Any], found: Arguments) -> list[Any]:
-        field, source = self.fields[name], self.sources[name]
+        field = self.fields[name]
+        source = self.sources[name]
         is_output = name in _OUTPUTS or (
             isinstance(source, RowPath) and source.column == self.usual.get("output")
         )
@@ -167,6 +171,10 @@ class Binding:
         raw = failure(error)
         found.misfits.setdefault(name, {})[index] = raw["error"]
         _note(found, index, raw)
+
+
+def _mapped_by(function: Callable[[Row], Any], row: Row) -> Any:
+    return plain(function(row))
 
 
 def _note(found: Arguments, index: int, problem: RawScore) -> None:

@@ -19,7 +19,7 @@ _ROLES = {
     **dict.fromkeys(("system", "developer", "systemmessage"), "system"),
     **dict.fromkeys(("tool", "function", "toolmessage"), "tool"),
 }
-_LANGCHAIN_TYPES = ("ai", "AIMessageChunk", "human", "system", "tool")
+LANGCHAIN_TYPES = ("ai", "AIMessageChunk", "human", "system", "tool")
 _CALL_LISTS = ("tool_calls", "tools_called", "toolCalls", "invalid_tool_calls")
 _WRAPPED_CALLS = ("function", "custom", "function_call", "functionCall", "toolUse")
 _WRAPPED_RESULTS = ("function_response", "functionResponse", "toolResult")
@@ -147,7 +147,7 @@ def _role_of(item: dict[str, Any]) -> str | None:
         if not (role := _ROLES.get(str(item["role"]).lower())):
             raise UnknownShape(f'a message has the unknown role "{preview(item["role"], 40)}"')
         return role
-    if item.get("type") in _LANGCHAIN_TYPES and "content" in item:
+    if item.get("type") in LANGCHAIN_TYPES and "content" in item:
         return _ROLES[item["type"].lower()]
     return None
 
@@ -175,7 +175,7 @@ def _unwrapped(item: dict[str, Any]) -> Any:
         and all(isinstance(o, dict) and "type" in o for o in output)
     ):
         return output
-    if item.get("type") in _LANGCHAIN_TYPES and isinstance(item.get("data"), dict):
+    if item.get("type") in LANGCHAIN_TYPES and isinstance(item.get("data"), dict):
         return item["data"] | {"type": item["type"]}
     if "lc" in item and isinstance(item.get("id"), list) and isinstance(item.get("kwargs"), dict):
         return {"role": item["id"][-1]} | item["kwargs"]
@@ -240,7 +240,8 @@ def _part(part: dict[str, Any], role: str) -> list[Message]:
     if _CALL_PART.fullmatch(kind) or (not kind and part.keys() & {*_NAME_KEYS, *_WRAPPED_CALLS}):
         return [Message("assistant", "", [_call(part)])]
     if kind.endswith("_call"):  # a tool that the provider runs, such as web_search_call
-        name, arguments = part.get("name", kind.removesuffix("_call")), part.get("action")
+        name = part.get("name", kind.removesuffix("_call"))
+        arguments = part.get("action")
         arguments = unpacked(part.get("arguments", arguments))
         call = ToolCall(name, arguments, _first(part, _ID_KEYS))
         result = _first(part, ("output", "error", "results"))
@@ -261,7 +262,8 @@ def _call(item: Any) -> ToolCall:
     if not isinstance(item, dict):
         raise UnknownShape(f"{preview(item)} is no tool call")
     inner = next((item[key] for key in _WRAPPED_CALLS if isinstance(item.get(key), dict)), item)
-    name, arguments = _first(inner, _NAME_KEYS), _first(inner, _ARGUMENT_KEYS)
+    name = _first(inner, _NAME_KEYS)
+    arguments = _first(inner, _ARGUMENT_KEYS)
     if not isinstance(name, str):
         raise UnknownShape(f"a tool call has no name, only the keys {', '.join(inner)}")
     if arguments is None:

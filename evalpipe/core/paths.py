@@ -56,13 +56,11 @@ class RowPath:
         return value
 
     def _each(self, items: list[Any], steps: tuple[Step, ...]) -> list[Any]:
-        found, missed = [], None
+        found = []
+        missed = None
         for item in items:
-            if (
-                steps[:1] == ("tool_calls",)
-                and isinstance(item, dict)
-                and not item.get("tool_calls")
-            ):
+            has_no_calls = isinstance(item, dict) and not item.get("tool_calls")
+            if has_no_calls and steps[:1] == ("tool_calls",):
                 continue  # providers leave the key out of a message that makes no call
             try:
                 found += _flattened(self._walk(item, steps), steps.count(_ALL))
@@ -105,7 +103,10 @@ def steps_in(path: str) -> tuple[list[Step], str]:
     steps: list[Step] = []
     while match := _STEP.match(remainder):
         name, index, quoted, wildcard = match.groups()
-        steps.append(_ALL if wildcard else int(index) if index else name or quoted)
+        if wildcard:
+            steps.append(_ALL)
+        else:
+            steps.append(int(index) if index else name or quoted)
         remainder = remainder[match.end() :]
     return steps, remainder
 

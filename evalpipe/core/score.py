@@ -64,13 +64,16 @@ _UNNAMED: RawScore = {"error": "returned one score here, and named scores for ot
 
 
 def listed(raw_scores: RawScores) -> list[RawScore]:
-    """Marks in their long form."""
+    """Raw scores in their long form."""
     return raw_scores if isinstance(raw_scores, list) else [{"score": raw_scores}]
 
 
 def error_in(raw_scores: RawScores) -> str | None:
     """The first error among the raw scores, if there is one."""
-    return next((raw["error"] for raw in listed(raw_scores) if "error" in raw), None)
+    for raw in listed(raw_scores):
+        if "error" in raw:
+            return raw["error"]
+    return None
 
 
 def is_verdict(raw: RawScore) -> bool:
@@ -190,19 +193,25 @@ def _named(item: Any, default: str) -> RawScore:
     return _raw_score(item) | {"name": name} if name else _raw_score(item)
 
 
-def _raw_score(item: Any) -> RawScore:
-    if isinstance(item, BaseException):
-        return failure(item)
+def _as_score(item: Any) -> Score:
+    if isinstance(item, Score):
+        return item
     if isinstance(item, Mapping) and _spells_score(item):
-        item = Score(**item)
-    elif isinstance(item, tuple) and len(item) in (2, 3):
-        item = Score(*item)
-    elif isinstance(item, str | Enum):
-        item = Score(label=str(item.value if isinstance(item, Enum) else item))
-    elif not isinstance(item, Score):
-        item = Score(item)
+        return Score(**item)
+    if isinstance(item, tuple) and len(item) in (2, 3):
+        return Score(*item)
+    if isinstance(item, str | Enum):
+        return Score(label=str(item.value if isinstance(item, Enum) else item))
+    return Score(item)
+
+
+def _raw_score(returned: Any) -> RawScore:
+    if isinstance(returned, BaseException):
+        return failure(returned)
+    item = _as_score(returned)
     raw: RawScore = {}
-    if (score := item.score) is not None:
+    score: Any = item.score
+    if score is not None:
         score = score.item() if getattr(score, "shape", None) == () else score
         if not isinstance(score, numbers.Real | Decimal) or not math.isfinite(score):
             return {"error": f"returned {preview(repr(score))} where a finite number should be"}

@@ -79,7 +79,8 @@ class Table:
 
     def extend(self, rows: Iterable[T], to_batch: Callable[[list[T]], Batch]) -> None:
         """Append rows of any form, taken a batch at a time."""
-        pending, count = iter(rows), 16
+        pending = iter(rows)
+        count = 16
         while some := list(islice(pending, count)):
             before = self.nbytes
             self.add(to_batch(some))
@@ -90,7 +91,8 @@ class Table:
 
     def add(self, batch: Batch, start: int | None = None) -> None:
         """Append a batch, or put it at row `start` when batches finish out of order."""
-        size, extents = size_of(batch), {}
+        size = size_of(batch)
+        extents = {}
         with self._lock:
             self._file.seek(self.nbytes)
             for name, cells in batch.items():
@@ -146,7 +148,8 @@ class Table:
 
     def take(self, indices: Sequence[int]) -> "Table":
         """A table of the rows at these positions, in this order."""
-        taken, starts = Table(), [block.start for block in self._blocks]
+        taken = Table()
+        starts = [block.start for block in self._blocks]
         per_batch = rows_per_batch(len(self), self.nbytes)
         for offset in range(0, len(indices), per_batch * 16):
             wanted = indices[offset : offset + per_batch * 16]
@@ -163,7 +166,8 @@ class Table:
         return taken
 
     def _read(self, block: _Block, names: list[str]) -> Batch:
-        extents, gap = block.extents, [None] * block.size
+        extents = block.extents
+        gap = [None] * block.size
         return {n: loads(self._bytes(*extents[n])) if n in extents else gap[:] for n in names}
 
     def _bytes(self, offset: int, length: int) -> bytes:

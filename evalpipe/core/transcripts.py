@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalpipe.core.columns import OTHER_NAMES
-from evalpipe.core.messages import Message, ToolCall, UnknownShape, read_messages
+from evalpipe.core.messages import LANGCHAIN_TYPES, Message, ToolCall, UnknownShape, read_messages
 from evalpipe.core.values import as_text, dumps, preview, unpacked
 
 CONVERSATION_COLUMNS = ("messages", "conversation", "transcript", "trajectory", "traj", "turns")
 """The usual names of a column of recorded conversations."""
 
 _SPELLS_MESSAGES = re.compile(r"""\s*(\[\s*\{|\{\s*["'](messages|turns)["'])""")
-_MESSAGE_TYPES = ("ai", "AIMessageChunk", "human", "system", "tool", "constructor")
+_MESSAGE_TYPES = (*LANGCHAIN_TYPES, "constructor")
 _ANSWER_KEYS = {"output", *OTHER_NAMES["output"]}
 
 
@@ -118,7 +118,10 @@ def users_side(value: Any) -> str:
 
 
 def written_out(messages: list[Message]) -> str:
-    """A line for each message, call and result. Further lines are indented, so none can pose."""
+    """A line for each message, call and result.
+
+    A text's further lines are indented, so that none can pass for another message.
+    """
     lines = [f"{speaker}: {text}" for speaker, text in entries(messages)]
     return "\n".join("\n  ".join(line.splitlines()) for line in lines)
 
@@ -190,7 +193,8 @@ def as_chat(items: list[Any], id_prefix: str = "call") -> list[dict[str, Any]]:
 
 
 def _is_in_chat_format(item: dict[str, Any]) -> bool:
-    role, content = item.get("role"), item.get("content")
+    role = item.get("role")
+    content = item.get("content")
     if role not in ("system", "developer", "user", "assistant", "tool") or "type" in item:
         return False
     if role == "tool":

@@ -14,8 +14,8 @@ from evalpipe.core.table import BATCH_ROWS, Batch, pick
 from evalpipe.core.values import dumps
 from evalpipe.data.frames import to_frame
 from evalpipe.engine.chunk import Chunk
-from evalpipe.engine.invoke import Results, Task, decode_outcome
 from evalpipe.engine.stage_run import RAW_SCORES, EvaluatorRun
+from evalpipe.engine.tasks import Results, Task, decode_outcome
 from evalpipe.results.summary import slices_of
 
 _TOOK_PART = 1.0

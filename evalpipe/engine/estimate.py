@@ -38,7 +38,8 @@ class Estimator:
         dry_run = Execution(plan, self.command, None)
         dry_run.advance(plan.samples.rows)
         runs = {run.stage.name: run for run in dry_run.stages}
-        stages, total = [], Usage()
+        stages = []
+        total = Usage()
         for name, after in plan.edges.items():
             entry: dict[str, Any] = {
                 "name": _ENDS.get(name, name),
@@ -100,7 +101,8 @@ class Estimator:
         self, run: StageRun, reuse: Reuse, last: LastRun, is_looked_up: bool
     ) -> tuple[int, int, str]:
         """How many results are reusable, how many are to be computed, and why those are."""
-        stats, plan = run.stats, run.plan
+        stats = run.stats
+        plan = run.plan
         count = stats.missing + stats.unknown if is_looked_up else stats.total
         if not self.command.cache:
             return 0, count, "the cache is off"
@@ -176,7 +178,8 @@ def _changed(names: Sequence[str]) -> str:
 
 def _typical(run: StageRun, reuse: Reuse, last: LastRun) -> Usage | None:
     """What one result will use: as last time, or from the length of its prompt. None if unknown."""
-    stage, usage = run.stage, last.typical
+    stage = run.stage
+    usage = last.typical
     if stage.work.runs_user_code:
         models_changed = any(name.startswith("model ") for name in last.changes(reuse.fingerprint))
         if usage and usage.tokens and models_changed:
@@ -192,7 +195,8 @@ def _typical(run: StageRun, reuse: Reuse, last: LastRun) -> Usage | None:
 
 
 def _prompt_tokens(run: StageRun) -> int:
-    stage, plan = run.stage, run.plan
+    stage = run.stage
+    plan = run.plan
     known = inputs_in_the_data(stage.binding, plan.pipeline, bool(stage.upstream_metrics))
     sample = stage.binding.only(known).arguments(next(plan.samples.batches(lambda: 200)))
     values = (

@@ -17,10 +17,10 @@ from evalpipe.engine.dataset_level import DatasetLevel
 from evalpipe.engine.environment import variables
 from evalpipe.engine.executors.executor import TICK, Deliver, Executor
 from evalpipe.engine.executors.selection import Executors
-from evalpipe.engine.invoke import Results, Task
 from evalpipe.engine.plan import LOAD, Plan
 from evalpipe.engine.scheduler import Scheduler
 from evalpipe.engine.stage_run import RAW_SCORES, EvaluatorRun, StageRun, TargetRun
+from evalpipe.engine.tasks import Results, Task
 from evalpipe.results.metric import Metric
 from evalpipe.results.record import Record
 from evalpipe.results.scoring import metrics_of, with_lone_labels_flagged
@@ -89,7 +89,8 @@ class Execution:
                 run.cache.close()
 
     def record(self, facts: RunFacts) -> Record:
-        plan, pipeline = self.plan, self.plan.pipeline
+        plan = self.plan
+        pipeline = self.plan.pipeline
         self.rows.columns.sort(key=plan.columns.index)
         return Record(
             pipeline.name,
@@ -146,7 +147,8 @@ class Execution:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        began, cpu_before = time.perf_counter(), time.process_time()
+        began = time.perf_counter()
+        cpu_before = time.process_time()
         with variables(self.plan.pipeline.env), self.command.running(self.plan.session):
             yield
         self.seconds += time.perf_counter() - began

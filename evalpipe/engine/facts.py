@@ -16,9 +16,11 @@ from evalpipe.targets.conversations.users import USER
 
 def facts_of(execution: Execution, rows_a_turn: int | None) -> RunFacts:
     """`rows_a_turn` is given if it took turns with the other runs of its sweep."""
-    plan, target = execution.plan, execution.target
+    plan = execution.plan
+    target = execution.target
     stages = {name: each for run in execution.stages for name, each in _summaries(run).items()}
-    usage, spent = Usage(), Usage()
+    usage = Usage()
+    spent = Usage()
     requests: RequestCounts = {"sent": 0, "replayed": 0}
     for stats in (stats for run in execution.stages for stats in run.all_stats.values()):
         usage.add(stats.total_usage())
@@ -60,7 +62,8 @@ def _summaries(run: StageRun) -> dict[str, StageSummary]:
 
 
 def _notes(execution: Execution) -> list[str]:
-    plan, cache = execution.plan, execution.command.cache
+    plan = execution.plan
+    cache = execution.command.cache
     found = list(plan.notes)
     for run in execution.stages:
         found += notes.of_stage(run)
@@ -79,10 +82,12 @@ def _notes(execution: Execution) -> list[str]:
 
 def _remember(run: StageRun, history: History) -> bool:
     """Record the stage for the next plan. True if it is a function that is just as it last was."""
-    stage, stats = run.stage, run.stats
+    stage = run.stage
+    stats = run.stats
     if stage.reuse is None:
         return False
-    fingerprint, last = stage.reuse.fingerprint, history.read(run.label)
+    fingerprint = stage.reuse.fingerprint
+    last = history.read(run.label)
     # The rows count too, since an evaluator's hold the target's outputs, which may rightly differ.
     state = digest([fingerprint.key, str(run.keys.checksum)])
     is_settled = not (stats.errors or stats.fallbacks or run.plan.session.stopped)

@@ -6,11 +6,8 @@ import math
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, Self
-
-import msgspec
+from typing import Any, Generic, Self
 
 from evalpipe.cache.reads import Reads
 from evalpipe.core.call import CALL, Call, Freshness, Usage
@@ -19,94 +16,15 @@ from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.loop import wait
 from evalpipe.core.paths import NoMatch
 from evalpipe.core.score import USER_FAILED, error_in, failure
-from evalpipe.core.secrets import holds_secret, scrub_json
 from evalpipe.core.target import Target
 from evalpipe.core.values import dumps
-from evalpipe.engine.chunk import Slot
 from evalpipe.engine.plan import Stage, Work
+from evalpipe.engine.tasks import Outcome, Result, Results, Task
 from evalpipe.llm.exchange import UNSEEN_CLIENT, end_call, has_unanswered
 from evalpipe.llm.ledger import Status
 from evalpipe.llm.seen_calls import seen_calls
 from evalpipe.llm.session import Session
 from evalpipe.traces import conventions, recording
-
-
-class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
-    """One result as it is cached: a target's output, or an evaluator's raw scores."""
-
-    value: Any = None
-    seconds: float | None = None
-    usage: Usage | None = None
-    error: str | None = None
-    traceback: str | None = None
-    misfit: bool = False
-    reasoning: str | None = None
-    finish_reason: str | None = None
-    started: float | None = None
-    trace_id: str | None = None
-    trace: Any = None
-    requests: int = 0
-    """The model requests that it took."""
-    all_replayed: bool = False
-    any_replayed: bool = False
-    had_failed_request: bool = False
-    is_fallback: bool = False
-    """Whether the function caught a request's failure, and returned all the same."""
-    provider_seconds: float = 0.0
-    """How long the call waited for requests that were sent."""
-
-    was_stopped: bool = False
-    first_token: float | None = None
-    messages: Any = None
-    """The transcript of a conversation that failed, as far as it got."""
-    user: "Outcome | None" = None
-    """What a conversation's simulated user took."""
-
-    @property
-    def tokens(self) -> int | None:
-        return self.usage.tokens if self.usage and self.usage.has_all_tokens else None
-
-    @property
-    def cost(self) -> float | None:
-        return self.usage.cost if self.usage else None
-
-
-decode_outcome = msgspec.json.Decoder(Outcome).decode
-
-
-def storable(data: bytes) -> bytes | None:
-    """An Outcome's JSON for the cache, with its trace masked. None if its value holds a secret."""
-    if not holds_secret(data):
-        return data
-    return None if holds_secret(dumps(decode_outcome(data).value)) else scrub_json(data)
-
-
-class Task(NamedTuple):
-    """One call to make. It serves `samples` samples, which is several for a columnar function."""
-
-    arguments: dict[str, Any]
-    trial: int
-    samples: int
-    row: bytes
-    """The key of its sample, or of the first of them."""
-    slots: Sequence[Slot] = ()
-    """Where the results go. This stays in the main process."""
-    is_spot_check: bool = False
-
-    @classmethod
-    def of(cls, arguments: dict[str, Any], slots: Sequence[Slot]) -> "Task":
-        chunk, place, key = slots[0]
-        return cls(arguments, chunk.batch["trial"][place], len(slots), key, slots)
-
-
-class Result(NamedTuple):
-    """One sample's Outcome as JSON, which is the same whether it was just made or cached."""
-
-    data: bytes
-    is_cacheable: bool
-
-
-Results = list[Result]
 
 
 @dataclass
@@ -208,6 +126,7 @@ class Job(ABC, Generic[Work]):
         if call.spans or call.unseen_requests:
             self._pay_for_unseen(call)
         results = self.results(values, task, call, seconds)
+        call.release()
         return [Result(data, False) for data, _ in results] if meanwhile else results
 
     @abstractmethod
@@ -360,7 +279,8 @@ def _split(usage: Usage | None, count: int) -> list[Usage | None]:
     """A batch's usage over its samples, so that the parts add up to it."""
     if usage is None or count == 1:
         return [usage] * count
-    read, wrote = usage.input_tokens, usage.output_tokens
+    read = usage.input_tokens
+    wrote = usage.output_tokens
     cost = usage.cost and usage.cost / count
     known = usage.has_all_tokens
     return [Usage((read + n) // count, (wrote + n) // count, cost, known) for n in range(count)]

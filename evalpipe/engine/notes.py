@@ -13,7 +13,8 @@ _MORE_JOBS = 4
 
 
 def of_stage(run: StageRun) -> list[str]:
-    name, stats = run.stage.name, run.stats
+    name = run.stage.name
+    stats = run.stats
     notes = of_live_stage(run)
     if stats.fallbacks:
         notes.append(
@@ -79,9 +80,11 @@ def of_unattributed(account: Account, session: Session) -> list[str]:
 
 def of_n_jobs(run: StageRun, seconds: float, cpu_seconds: float) -> list[str]:
     """How much quicker the run would be with more calls at once, if the provider held it up."""
-    plan, stats = run.plan, run.stats
+    plan = run.plan
+    stats = run.stats
     assert plan.target
-    work, execution = plan.target.work, plan.pipeline.execution
+    work = plan.target.work
+    execution = plan.pipeline.execution
     if not work.runs_user_code or work.rpm or execution.backend != "threading":
         return []
     limiters = plan.session.shared.limiters.values()

@@ -132,11 +132,13 @@ class Plan:
         """For each node, those that it comes after. The nodes are in an order that can be run."""
         edges = {LOAD: (), **{stage.name: stage.after for stage in self.stages}}
         edges[AGGREGATE] = tuple(stage.name for stage in self.evaluators or self.stages)
-        order, places = [], {name: place for place, name in enumerate(edges)}
+        order = []
+        places = {name: place for place, name in enumerate(edges)}
         graph = TopologicalSorter(edges)
         graph.prepare()
         while graph.is_active():
-            order += (ready := sorted(graph.get_ready(), key=places.__getitem__))
+            ready = sorted(graph.get_ready(), key=places.__getitem__)
+            order += ready
             graph.done(*ready)
         return {name: edges[name] for name in order}
 

@@ -9,10 +9,10 @@ from evalpipe.core.paths import RowPath
 from evalpipe.core.table import Batch, size_of
 from evalpipe.core.target import Target
 from evalpipe.engine.chunk import Chunk
-from evalpipe.engine.invoke import Outcome, Task
 from evalpipe.engine.pipeline import TARGET
 from evalpipe.engine.plan import Plan, Stage
 from evalpipe.engine.planning.checks import misfit
+from evalpipe.engine.tasks import Outcome, Task
 from evalpipe.targets.http import ServiceCall
 
 FIRST = 8
@@ -138,7 +138,8 @@ def _misfits(stage: Stage[Evaluator], name: str, outputs: Batch) -> dict[int, st
 
 def _is_certain(target: Stage[Target], stage: Stage[Evaluator], name: str) -> bool:
     """Whether the input fits whatever the target gives."""
-    source, field = stage.binding.sources[name], stage.binding.fields[name]
+    source = stage.binding.sources[name]
+    field = stage.binding.fields[name]
     if not isinstance(source, RowPath) or source.rest:
         return False
     if target.conversation and source.column == "output":

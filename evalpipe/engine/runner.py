@@ -118,7 +118,8 @@ class _Runner:
 
     def _conclude(self, execution: Execution, rows_a_turn: int | None) -> Run:
         execution.finish()
-        plan, facts = execution.plan, facts_of(execution, rows_a_turn)
+        plan = execution.plan
+        facts = facts_of(execution, rows_a_turn)
         if self.sweep_id:
             facts["sweep"] = self.sweep_id
         if self.command.options.until_decided:
@@ -130,7 +131,8 @@ class _Runner:
         return self._store(execution.record(facts))
 
     def _store(self, record: Record) -> Run:
-        options, run_id = self.command.options, store.new_id()
+        options = self.command.options
+        run_id = store.new_id()
         folder = options.outputs / store.folder_name(record.name) / run_id if options.save else None
         try:
             run = build_run(record, run_id, folder)

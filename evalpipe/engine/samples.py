@@ -27,7 +27,8 @@ class Samples:
 
     @classmethod
     def of(cls, dataset: Dataset, trials: int, has_target: bool) -> "Samples":
-        table, id_column = dataset.table, dataset.id_column
+        table = dataset.table
+        id_column = dataset.id_column
         if dataset.has_samples:
             return cls(table, id_column, dataset.trials, True, range(len(table) // dataset.trials))
         taken = {"row_id", "trial", *(TARGET_COLUMNS if has_target else ())}
@@ -74,14 +75,17 @@ class Samples:
             wanted = [
                 name for name in wanted if name in (*columns, self.id_column, "row_id", "trial")
             ]
-        repeats, done = 1 if self.has_samples else self.trials, 0
+        repeats = 1 if self.has_samples else self.trials
+        done = 0
         for batch in self.table.batches(wanted or self.table.columns[:1]):
-            size, start = size_of(batch), 0
+            size = size_of(batch)
+            start = 0
             while start < size:
                 count = min(size - start, max(1, most() // repeats))
                 part = {name: cells[start : start + count] for name, cells in batch.items()}
                 yield part if self.has_samples else self._numbered(part, done, count)
-                start, done = start + count, done + count
+                start = start + count
+                done = done + count
 
     def _numbered(self, rows: Batch, first: int, count: int) -> Batch:
         if self.id_column:

@@ -14,11 +14,11 @@ from evalpipe.core.score import RawScore, not_run
 from evalpipe.core.table import Table
 from evalpipe.engine.chunk import Chunk, Slot
 from evalpipe.engine.executors.executor import TICK, Deliver, Executor
-from evalpipe.engine.invoke import Outcome, Results, Task, decode_outcome
 from evalpipe.engine.plan import AGGREGATE, LOAD, Plan
 from evalpipe.engine.probe import Probe
 from evalpipe.engine.spot_check import Finding, Hit
 from evalpipe.engine.stage_run import StageRun
+from evalpipe.engine.tasks import Outcome, Results, Task, decode_outcome
 
 MakeExecutor = Callable[[StageRun, Deliver], Executor]
 ChunkSource = Callable[[Callable[[], int]], Iterator[Chunk]]

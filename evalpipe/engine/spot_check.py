@@ -5,7 +5,7 @@ import random
 from dataclasses import dataclass, field
 from enum import Enum
 
-from evalpipe.engine.invoke import Outcome, Task
+from evalpipe.engine.tasks import Outcome, Task
 
 ROWS = 3
 

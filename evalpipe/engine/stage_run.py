@@ -7,7 +7,7 @@ from typing import Any
 from evalpipe.cache.keys import Keys
 from evalpipe.cache.reads import Reads
 from evalpipe.cache.results import StageCache
-from evalpipe.core.columns import MISSING_TRIAL, TARGET_COLUMNS
+from evalpipe.core.columns import MISSING_TRIAL
 from evalpipe.core.evaluator import Evaluator
 from evalpipe.core.mapping import Arguments
 from evalpipe.core.score import (
@@ -22,11 +22,12 @@ from evalpipe.core.table import Batch, Table, pick
 from evalpipe.core.target import Target
 from evalpipe.engine.chunk import Chunk, Slot
 from evalpipe.engine.command import Command
-from evalpipe.engine.invoke import EvaluatorJob, Job, Outcome, TargetJob, Task, storable
+from evalpipe.engine.invoke import EvaluatorJob, Job, TargetJob
 from evalpipe.engine.plan import SCORES, AnyStage, Plan, Stage
 from evalpipe.engine.planning.edges import PARTS, parts_read
 from evalpipe.engine.spot_check import SpotCheck
 from evalpipe.engine.stats import StageStats
+from evalpipe.engine.tasks import Outcome, Task, storable
 from evalpipe.results.record import Scored
 from evalpipe.targets.conversations.users import USER
 
@@ -171,15 +172,24 @@ class TargetRun(StageRun):
         raise TypeError("a target is never cheap")
 
     def store(self, chunk: Chunk, index: int, outcome: Outcome) -> bool:
-        cells = (
-            *(outcome.value, outcome.error, outcome.traceback),
-            *(outcome.reasoning, outcome.finish_reason),
-            *(outcome.started, outcome.messages, outcome.seconds, outcome.first_token),
-            *(outcome.tokens, outcome.cost),
-            *(outcome.trace_id, outcome.trace),
-        )
-        for name, cell in zip(TARGET_COLUMNS, cells, strict=True):
-            chunk.put(chunk.batch, name, index, cell)
+        cells = {
+            "output": outcome.value,
+            "target_error": outcome.error,
+            "target_traceback": outcome.traceback,
+            "target_reasoning": outcome.reasoning,
+            "target_finish_reason": outcome.finish_reason,
+            "target_started": outcome.started,
+            "target_messages": outcome.messages,
+            "target_latency": outcome.seconds,
+            "target_first_token": outcome.first_token,
+            "target_tokens": outcome.tokens,
+            "target_cost": outcome.cost,
+            "trace_id": outcome.trace_id,
+            "trace": outcome.trace,
+        }
+        for name, cell in cells.items():
+            if cell is not None:
+                chunk.put(chunk.batch, name, index, cell)
         return outcome.error is not None
 
     def store_problem(self, chunk: Chunk, index: int, problem: RawScore) -> None:

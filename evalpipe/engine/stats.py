@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from evalpipe.core.call import Usage
-from evalpipe.engine.invoke import Outcome
+from evalpipe.engine.tasks import Outcome
 from evalpipe.llm.ledger import Account
 from evalpipe.results.summary_types import Conversations, StageSummary
 

@@ -8,6 +8,9 @@ from typing import Any
 
 from evalpipe.core.values import loads
 
+SELF_HOSTED = ("hosted_vllm", "ollama", "ollama_chat", "lm_studio", "llamafile", "litellm_proxy")
+"""litellm's providers that are servers of the user's own."""
+
 
 @cache
 def _catalog() -> dict[str, dict[str, Any]]:

@@ -98,30 +98,28 @@ class Channel:
         call.count_requests(in_flight=1)
         try:
             self.switch.check()
-            return await (send() if has_own_clock else self._timed(flight, send))
+            if has_own_clock:
+                return await send()
+            async with asyncio.timeout(None) as deadline:
+                self._expire_after(self.timeout, flight, deadline)
+                return await send()
         finally:
+            if flight.timer:
+                flight.timer.cancel()
             call.count_requests(in_flight=-1)
             self.limiter.landed()
 
-    async def _timed(self, flight: Flight, send: Callable[[], Awaitable[T]]) -> T:
-        """One try. Its clock restarts while the server works through requests sent before it."""
+    def _expire_after(self, seconds: float, flight: Flight, deadline: asyncio.Timeout) -> None:
         loop = asyncio.get_running_loop()
-        timer: asyncio.TimerHandle
+        flight.timer = loop.call_later(seconds, self._expire, flight, deadline)
 
-        def expire() -> None:
-            nonlocal timer
-            left = self.limiter.last_progress(flight) + self.timeout - time.monotonic()
-            if left > 0:
-                timer = loop.call_later(left, expire)
-            else:
-                deadline.reschedule(0)
-
-        timer = loop.call_later(self.timeout, expire)
-        try:
-            async with asyncio.timeout(None) as deadline:
-                return await send()
-        finally:
-            timer.cancel()
+    def _expire(self, flight: Flight, deadline: asyncio.Timeout) -> None:
+        """A try's clock restarts while the server works through requests sent before it."""
+        left = self.limiter.last_progress(flight) + self.timeout - time.monotonic()
+        if left > 0:
+            self._expire_after(left, flight, deadline)
+        else:
+            deadline.reschedule(0)
 
     def stop(self, ruling: Ruling, error: Rejected) -> Stop:
         hint = f" {self.key_hint}" if ruling.is_about_the_key else ""

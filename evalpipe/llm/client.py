@@ -3,14 +3,13 @@
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from evalpipe.cache.replies import Miss
 from evalpipe.core.call import Call, Freshness
 from evalpipe.core.errors import RowError
-from evalpipe.core.values import as_text, dumps, unpacked
+from evalpipe.core.values import as_text, dumps, loads
 from evalpipe.llm.batch.apis import api_for
 from evalpipe.llm.batch.journal import Journal
 from evalpipe.llm.batch.queue import BatchQueue
@@ -19,85 +18,20 @@ from evalpipe.llm.exchange import Exchange, Request
 from evalpipe.llm.failures import Rejected, error_detail
 from evalpipe.llm.protocols import CHAT, EMBEDDINGS, Protocol, Reading
 from evalpipe.llm.remote_reads import reads_remotely
+from evalpipe.llm.reply import Message, Reply
 from evalpipe.llm.session import Session
 from evalpipe.llm.settings import ModelSettings
 from evalpipe.llm.transports.direct import Direct
 from evalpipe.llm.transports.http import Route
 from evalpipe.llm.transports.selection import direct_transport, transport_for
 
-Message = dict[str, Any]
-
 _MOST_TEXTS = 96
 """To embed in one request. Cohere takes no more, and Gemini takes 100."""
 
-_SENT_BACK = ("reasoning_content", "thinking_blocks", "reasoning_items")
-_THOUGHT = re.compile(r"\s*<(think|thinking)>(.*?)(?:</\1>\s*|\Z)", re.DOTALL)
-_THOUGHT_OPENED_EARLIER = re.compile(
-    r"""(?!\s*(?:\{|```))((?:(?!<think).)*?)(?<![`"'])</think(?:ing)?>\s*""", re.DOTALL
-)
-"""Some chat templates write the opening tag themselves, so the reply has only the closing one."""
 
-
-@dataclass(frozen=True, slots=True)
-class Reply:
-    """What a model said, with its reasoning apart."""
-
-    text: str
-    reasoning: str | None = None
-    finish_reason: str | None = None
-    tool_calls: list[dict[str, Any]] | None = None
-    logprobs: list[dict[str, Any]] | None = None
-    given: dict[str, Any] | None = None
-    """The provider's own message."""
-
-    @classmethod
-    def of(cls, choice: dict[str, Any]) -> "Reply":
-        """Read a choice in the OpenAI format."""
-        message = choice.get("message") or {}
-        text = message.get("content") or message.get("refusal") or ""
-        if isinstance(text, list):
-            text = "".join(part.get("text", "") for part in text)
-        reasoning = message.get("reasoning_content") or message.get("reasoning")
-        if thought := _THOUGHT.match(text):
-            reasoning, text = thought[2], text[thought.end() :]
-        elif "</think" in text and (thought := _THOUGHT_OPENED_EARLIER.match(text)):
-            reasoning, text = thought[1], text[thought.end() :]
-        elif reasoning:
-            text = text.lstrip()
-        calls = [
-            {"name": call["function"]["name"], "arguments": unpacked(call["function"]["arguments"])}
-            for call in message.get("tool_calls") or ()
-        ]
-        logprobs = (choice.get("logprobs") or {}).get("content")
-        finish_reason = "refusal" if message.get("refusal") else choice.get("finish_reason")
-        return cls(text, reasoning, finish_reason, calls or None, logprobs, message)
-
-    def message(self) -> Message:
-        """In OpenAI's format, fit to send back: some providers want their reasoning with a call."""
-        if not self.tool_calls or not self.given:
-            return {"role": "assistant", "content": self.text}
-        calls = [_sendable(call, number) for number, call in enumerate(self.given["tool_calls"], 1)]
-        kept = {key: self.given[key] for key in _SENT_BACK if self.given.get(key)}
-        return {"role": "assistant", "content": self.text or None, "tool_calls": calls} | kept
-
-    def whole(self) -> "Reply":
-        """Itself, unless it ended before it said anything."""
-        if not self.text.strip() and not self.tool_calls:
-            if self.finish_reason == "length":
-                raise RowError("the reply was cut off before any answer. Raise max_tokens.")
-            if self.finish_reason == "content_filter":
-                raise RowError("the provider's content filter withheld the reply")
-        return self
-
-
-def _sendable(call: dict[str, Any], number: int) -> dict[str, Any]:
-    arguments = call["function"]["arguments"]
-    function = {
-        "name": call["function"]["name"],
-        "arguments": as_text(arguments) if arguments else "{}",
-    }
-    given = {key: value for key, value in call.items() if value and key != "index"}
-    return {"id": f"call_{number}", "type": "function"} | given | {"function": function}
+@lru_cache(256)
+def _is_strict(schema_json: bytes) -> bool:
+    return _is_closed(loads(schema_json))
 
 
 def _is_closed(schema: Any) -> bool:
@@ -129,7 +63,7 @@ class Client:
         session.check_model(settings)
         self.session = session
         self.settings = settings
-        self.endpoint = Endpoint(session, settings, f"Check {settings.key_variables[0]}.")
+        self.endpoint = Endpoint(session, settings, settings.key_hint)
         self.transport = transport_for(settings)
         self._identity = dumps(settings.identity)
         self._reads_remotely = settings.reads_remotely
@@ -230,7 +164,7 @@ class Client:
             if "logprobs" in extras:
                 request |= {"logprobs": True, "top_logprobs": 20}
             if "schema" in extras:
-                shape = {"name": "response", "schema": schema, "strict": _is_closed(schema)}
+                shape = {"name": "response", "schema": schema, "strict": _is_strict(dumps(schema))}
                 request["response_format"] = {"type": "json_schema", "json_schema": shape}
             elif schema:
                 request["messages"] = with_schema(messages, schema)
@@ -288,7 +222,8 @@ class Client:
 
     def batch_queue(self) -> BatchQueue:
         """The one that all of the run's clients of this model share."""
-        queues, name = self.session.batch_queues, self.endpoint.group.name
+        queues = self.session.batch_queues
+        name = self.endpoint.group.name
         if name not in queues:
             api = api_for(direct_transport(self.settings))
             queues[name] = BatchQueue(api, self._journal(), self.endpoint.channel, self._stored_at)

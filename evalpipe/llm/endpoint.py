@@ -12,7 +12,7 @@ from evalpipe.core.values import digest
 from evalpipe.llm import catalog, prices
 from evalpipe.llm.protocols import Recognised
 from evalpipe.llm.session import JUDGE, Session
-from evalpipe.llm.settings import ModelSettings, provider_at
+from evalpipe.llm.settings import LOOPBACK, ModelSettings, provider_at
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _OLLAMA = "http://localhost:11434"
@@ -25,6 +25,7 @@ class Endpoint:
         self.session = session
         self.settings = settings
         self.live = settings.live
+        self.is_ollama = settings.is_ollama
         self.group = reply_group(settings)
         self.channel = session.channel(
             settings.name,
@@ -90,8 +91,7 @@ def reply_group(settings: ModelSettings) -> ReplyGroup:
 
 def _address(settings: ModelSettings) -> str:
     """Where a model is served, the same however that is spelt."""
-    is_ollama = (settings.provider or "").startswith("ollama")
-    url = settings.endpoint or (_OLLAMA if is_ollama else None)
+    url = settings.endpoint or (_OLLAMA if settings.is_ollama else None)
     return _normal(url) if url else settings.provider or ""
 
 
@@ -99,7 +99,7 @@ def _normal(url: str) -> str:
     if provider := provider_at(url):
         return provider
     parts = urlsplit(url)
-    host = "localhost" if parts.hostname in ("127.0.0.1", "::1") else parts.hostname
+    host = "localhost" if parts.hostname in LOOPBACK else parts.hostname
     path = parts.path.rstrip("/").removesuffix("/chat/completions")
     path = re.sub(r"/(v1|v1beta|v1alpha)$", "", path)
     return f"{host}:{parts.port or _DEFAULT_PORTS.get(parts.scheme)}{path}"

@@ -116,8 +116,7 @@ class Exchange:
 
     def _cut_prompt(self, reading: Reading) -> str | None:
         """An error if Ollama cut the prompt to fit its context, which it does without a word."""
-        settings = self.endpoint.settings
-        if not (settings.provider or "").startswith("ollama") or self.request.is_embedding:
+        if not self.endpoint.is_ollama or self.request.is_embedding:
             return None
         read = (reading.usage or {}).get("prompt_tokens") or 0
         size = self.request.context_size
@@ -132,7 +131,8 @@ class Exchange:
         )
 
     def look_up(self) -> StoredReply | Miss:
-        call, replies = self.call, self.call.session.replies
+        call = self.call
+        replies = call.session.replies
         if self.key is None or replies is None:
             return Miss.ABSENT
         if call.freshness is Freshness.SENT_NOW:
@@ -152,7 +152,8 @@ class Exchange:
 
     def replay(self, reading: Reading) -> None:
         assert self.stored
-        call, usage = self.call, self.endpoint.pricing.usage(reading.usage, self.stored.time)
+        call = self.call
+        usage = self.endpoint.pricing.usage(reading.usage, self.stored.time)
         call.add_usage(usage, self.stored.seconds)
         if not call.is_repeat:
             call.session.ledger.count_replayed(call.stage, usage, call.row is not None)
@@ -213,7 +214,8 @@ class Exchange:
 
     def _take_key(self) -> bytes | None:
         """An embedding depends on the request alone. A sample also belongs to its row and turn."""
-        call, request = self.call, self.request
+        call = self.call
+        request = self.request
         if request.reads_remotely or (call.is_spot_check and self.endpoint.live):
             return None
         if request.is_embedding:
@@ -237,10 +239,10 @@ class Exchange:
 
     def _key_of_branch(self) -> bytes | None:
         """Threads that make the same request race, so each looks for the sample that it had."""
-        call, replies = self.call, self.call.session.replies
+        call = self.call
+        replies = call.session.replies
         if replies:
             for key in self._free_keys():
-                assert replies
                 found = replies.find(self.endpoint.group, key, call.freshness, "", False)
                 if not isinstance(found, StoredReply):
                     break
@@ -251,7 +253,8 @@ class Exchange:
     def _end(
         self, status: Status, reading: Reading | None, usage: Usage | None, error: str | None = None
     ) -> None:
-        call, session = self.call, self.call.session
+        call = self.call
+        session = call.session
         self.status = status
         self.stop_waiting()
         if reading and self.request.tool_messages is not None and not self.request.is_stream:
@@ -291,7 +294,8 @@ class Exchange:
 
     def _already_traced(self) -> int:
         """How many of its messages the last span has. Repeated, they would grow as a square."""
-        call, messages = self.call, self.request.messages
+        call = self.call
+        messages = self.request.messages
         if not call.dialogue or recording.has_collector():
             return 0
         earlier = call.traced_messages

@@ -91,7 +91,8 @@ class Ruling(NamedTuple):
 
 def classify(error: Rejected, has_answered: bool, is_model: bool = True) -> Ruling:
     """`has_answered` is whether the endpoint has answered any request of this run."""
-    status, said = error.status, error.said
+    status = error.status
+    said = error.said
     if _EMPTY_ACCOUNT.search(said) or (status == 402 and error.retry_after is None):
         return Ruling(Action.STOP, "is out of quota.", is_about_the_key=True)
     if 400 <= status < 500 and status != 401 and error.is_about_its_content:
@@ -113,7 +114,8 @@ def error_detail(body: bytes) -> str:
     """What an error's body says."""
     with suppress(ValueError, KeyError, TypeError):
         error = loads(body)["error"]
-        message, code = error["message"], error.get("code")
+        message = error["message"]
+        code = error.get("code")
         return f"{message} ({code})" if code else str(message)
     return preview(body.decode(errors="replace"), 2000)
 

@@ -90,7 +90,8 @@ class Ledger:
 
     def is_spent(self, max_cost: float) -> bool:
         """Whether one more request of the usual cost would go over."""
-        spent, requests = self.budget.spent, self.budget.paid_requests
+        spent = self.budget.spent
+        requests = self.budget.paid_requests
         return spent + spent / max(requests, 1) > max_cost * (1 + 1e-9)
 
     def total_spent(self) -> float:
@@ -117,6 +118,11 @@ class Ledger:
                 self.accounts[stage].outside_rows.add(usage)
             self.budget.spent += usage.cost or 0.0
             self.budget.paid_requests += 1
+
+    def pay_unknown(self, stage: str) -> None:
+        """A service has answered. What it spent can't be seen, and is no part of the budget."""
+        with self.budget.lock:
+            self.accounts[stage].spent.add(Usage.unknown())
 
     def forget_usage(self) -> None:
         """The app is about to be imported again, and what that uses should count once."""

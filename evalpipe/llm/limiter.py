@@ -39,6 +39,8 @@ class Flight:
     number: int
     load: int
     sent: float
+    timer: asyncio.TimerHandle | None = None
+    """That of its timeout."""
 
 
 class Limiter:
@@ -59,8 +61,13 @@ class Limiter:
         self._pace: Bucket | None = None
         self._waves: Bucket | None = None
         self._wave = float(START)
-        self._holders = self._flying = self._sent = self._round_first = 0
-        self._round_start = self._paused_until = self._alone_until = 0.0
+        self._holders = 0
+        self._flying = 0
+        self._sent = 0
+        self._round_first = 0
+        self._round_start = 0.0
+        self._paused_until = 0.0
+        self._alone_until = 0.0
         self._refusals: list[tuple[Flight, float]] = []
         self._replies: deque[tuple[float, float]] = deque(maxlen=256)
         self._entering: deque[asyncio.Future[None]] = deque()
@@ -92,7 +99,10 @@ class Limiter:
         if not self._waiting and not self._wait(now := time.monotonic()):
             return self._launch(now, tokens)
         waiter: asyncio.Future[Flight] = asyncio.get_running_loop().create_future()
-        (self._waiting.appendleft if is_retry else self._waiting.append)((waiter, tokens))
+        if is_retry:
+            self._waiting.appendleft((waiter, tokens))
+        else:
+            self._waiting.append((waiter, tokens))
         if not self._timer:
             self._release()
         return await waiter
@@ -148,7 +158,8 @@ class Limiter:
             self._start_round(now)
         if self._waves and now > self._round_start + 1:
             self._waves = None
-        return max((bucket.wait(now) for bucket in self._buckets()), default=0.0)
+        buckets = self._buckets()
+        return max(bucket.wait(now) for bucket in buckets) if buckets else 0.0
 
     def _buckets(self) -> list[Bucket]:
         own = (self.requests, self.tokens, self._pace, self._waves)
@@ -181,7 +192,8 @@ class Limiter:
     def _start_round(self, now: float) -> None:
         """A pause is over, and every refusal of the round before it is in."""
         first = min((flight for flight, _ in self._refusals), key=lambda flight: flight.number)
-        refused, behind = len(self._refusals), self._sent - first.number + 1
+        refused = len(self._refusals)
+        behind = self._sent - first.number + 1
         sent = self._sent - self._round_first
         accepted_rate = max(sent - refused, 0.2) / (now - self._round_start)
         if refused >= 3 and refused >= 0.6 * behind:

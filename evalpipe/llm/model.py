@@ -11,7 +11,8 @@ from evalpipe.core.errors import RowError, UsageError, at, suggest
 from evalpipe.core.loop import ENGINE, running_loop
 from evalpipe.core.secrets import load_environment
 from evalpipe.core.values import digest
-from evalpipe.llm.client import Client, Message, Reply
+from evalpipe.llm.client import Client
+from evalpipe.llm.reply import Message, Reply
 from evalpipe.llm.session import Session
 from evalpipe.llm.settings import ModelSettings
 from evalpipe.llm.tools import read_tools

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from evalpipe.core.call import Usage
 from evalpipe.core.settings import Strict
+from evalpipe.llm.catalog import SELF_HOSTED
 
 BATCH = "batch"
 """The `service_tier` of a reply that came through a batch API."""
@@ -58,6 +59,8 @@ class Rates(NamedTuple):
 @cache
 def listing(provider: str | None, model: str) -> Any:
     """A model's entry in genai-prices, with its provider's, or None. It fetches nothing."""
+    if provider in SELF_HOSTED:
+        return None
     import genai_prices
 
     listed_as = _LISTED_AS.get((provider or "").partition("-")[0], provider)

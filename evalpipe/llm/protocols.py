@@ -1,9 +1,10 @@
 """The providers' protocols: which requests are for a model, and what their replies say."""
 
+import itertools
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
@@ -33,10 +34,10 @@ class Reading:
 
     def texts(self) -> dict[str, str]:
         """All its texts, joined by the key that they stand under, as a stream's pieces belong."""
-        pieces: dict[str, list[str]] = defaultdict(list)
-        for key, text in _leaves(self.events, ""):
-            pieces[key].append(text)
-        return {key: "".join(parts) for key, parts in pieces.items()}
+        joined: dict[str, list[str]] = defaultdict(list)
+        for key, text in _leaves(self.events):
+            joined[key].append(text)
+        return {key: "".join(parts) for key, parts in joined.items()}
 
     @property
     def said(self) -> str:
@@ -45,15 +46,20 @@ class Reading:
         return next((texts[key] for key in _TEXT_KEYS if texts.get(key)), "")
 
 
-def _leaves(value: Any, key: str) -> Iterator[tuple[str, str]]:
-    if isinstance(value, str):
-        yield key, value
-    elif isinstance(value, dict):
-        for name, item in value.items():
-            yield from _leaves(item, name)
+def _leaves(value: Any, key: str = "") -> list[tuple[str, str]]:
+    """The texts inside a dict or a list, in order, each with the key that it stands under."""
+    items: Iterable[tuple[str, Any]] = ()
+    if isinstance(value, dict):
+        items = value.items()
     elif isinstance(value, list) and not (value and isinstance(value[0], float)):
-        for item in value:
-            yield from _leaves(item, key)
+        items = zip(itertools.repeat(key), value)
+    found = []
+    for name, item in items:
+        if isinstance(item, str):
+            found.append((name, item))
+        elif isinstance(item, (dict, list)):
+            found += _leaves(item, name)
+    return found
 
 
 @dataclass(frozen=True)
@@ -285,7 +291,8 @@ class Recognised:
 
     def messages(self) -> list[dict[str, Any]]:
         """The role and the text of each message, for a trace."""
-        body, found = self.body, []
+        body = self.body
+        found = []
         for field in ("system", "instructions", "systemInstruction"):
             if body.get(field):
                 found.append({"role": "system", "content": body[field]})
@@ -302,7 +309,7 @@ def text_of(content: Any) -> str:
     """The text in a message's content, without its images and the like."""
     if isinstance(content, str):
         return content
-    return "\n".join(text for key, text in _leaves(content, "") if key in ("content", "text"))
+    return "\n".join(text for key, text in _leaves(content) if key in ("content", "text"))
 
 
 def is_model_route(path: str) -> bool:

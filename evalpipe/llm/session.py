@@ -72,7 +72,8 @@ class Session:
 
     def check_model(self, settings: ModelSettings) -> None:
         """Raise for an unknown model or provider, a missing key or a missing price."""
-        name, provider = settings.name, settings.provider
+        name = settings.name
+        provider = settings.provider
         if provider not in ("hosted_vllm", "ollama_chat") and provider not in _known_providers(
             name
         ):

@@ -11,6 +11,7 @@ from evalpipe.core.errors import UsageError
 from evalpipe.core.secrets import remember, without_credentials
 from evalpipe.core.settings import Strict
 from evalpipe.llm import catalog
+from evalpipe.llm.catalog import SELF_HOSTED
 from evalpipe.llm.prices import Price, Pricing
 from evalpipe.llm.remote_reads import reads_remotely
 
@@ -35,7 +36,8 @@ KEY_VARIABLES = {
 }
 """Providers that are known to need one of these. Others report a missing key at the first call."""
 
-_SELF_HOSTED = ("hosted_vllm", "ollama", "ollama_chat", "lm_studio", "llamafile", "litellm_proxy")
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
 _BATCHING = ("openai", "anthropic", "azure", "groq", "together_ai")
 _PUBLIC_HOSTS = ("api.openai.com", "api.anthropic.com")
 _PROVIDER_HOSTS = {
@@ -116,26 +118,33 @@ class ModelSettings(Strict):
     @property
     def endpoint(self) -> str | None:
         """The base URL that the settings or the provider's usual variables give, if any."""
+        return self.api_base or self._base_in_environment()
+
+    def _base_in_environment(self) -> str | None:
         prefix = (self.provider or "").upper()
         names = (f"{prefix}_BASE_URL", f"{prefix}_API_BASE")
-        return self.api_base or next(filter(None, map(os.environ.get, names)), None)
+        return next(filter(None, map(os.environ.get, names)), None)
 
     @property
     def is_own(self) -> bool:
         """Whether it is served at the user's own endpoint."""
         host = urlsplit(self.endpoint or "").hostname
-        return self.provider in _SELF_HOSTED or (host is not None and host not in _PUBLIC_HOSTS)
+        return self.provider in SELF_HOSTED or (host is not None and host not in _PUBLIC_HOSTS)
+
+    @property
+    def is_ollama(self) -> bool:
+        return (self.provider or "").startswith("ollama")
 
     @property
     def listed(self) -> dict[str, Any]:
         """What litellm's list says of it. Nothing, if the user serves it."""
-        return {} if self.provider in _SELF_HOSTED else catalog.entry(self.provider, self.bare_name)
+        return {} if self.provider in SELF_HOSTED else catalog.entry(self.provider, self.bare_name)
 
     @property
     def is_translated(self) -> bool:
         """Whether litellm knows which params it takes. Of a server of one's own, it can't."""
         is_own_server = self.provider == "openai" and self.is_own and not self.listed
-        return self.provider not in _SELF_HOSTED and not is_own_server
+        return self.provider not in SELF_HOSTED and not is_own_server
 
     @property
     def key_variables(self) -> tuple[str, ...]:
@@ -145,7 +154,28 @@ class ModelSettings(Strict):
         return KEY_VARIABLES.get(provider, (f"{provider.upper()}_API_KEY",))
 
     @property
+    def withholds_key(self) -> bool:
+        """`openai/` also names a protocol that many hosts speak. They don't get OpenAI's key."""
+        if self.provider != "openai" or not self.api_base or self.api_key_env:
+            return False
+        trusted = (*LOOPBACK, urlsplit(self._base_in_environment() or "").hostname)
+        is_trusted = urlsplit(self.api_base).hostname in trusted
+        return not is_trusted and provider_at(self.api_base) != "openai"
+
+    @property
+    def key_hint(self) -> str:
+        """What to do if the key is refused."""
+        if self.withholds_key:
+            return (
+                "It was sent none, since OPENAI_API_KEY goes only to OpenAI. Set the model's "
+                "api_key_env to the variable that holds this endpoint's key."
+            )
+        return f"Check {self.key_variables[0]}."
+
+    @property
     def key(self) -> str | None:
+        if self.withholds_key:
+            return None
         found = next(filter(None, map(os.environ.get, self.key_variables)), None)
         if found:
             remember(found)

@@ -4,7 +4,8 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-START, MOST = 32, 1024
+START = 32
+MOST = 1024
 _MEMORY = 32
 _QUEUED = math.log(2.5)
 
@@ -43,7 +44,8 @@ class Window:
         """Learn from a reply to a request that was sent with `load` in flight."""
         if self.is_fixed:
             return
-        levels, level = self._by_load[stage], (load - 1).bit_length()
+        levels = self._by_load[stage]
+        level = (load - 1).bit_length()
         levels.setdefault(level, _Latencies()).add(math.log(max(seconds, 1e-3)))
         if _is_queueing(levels, level):
             self.limit(max(2 ** (level - 1), 2))

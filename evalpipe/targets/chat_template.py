@@ -12,7 +12,7 @@ from evalpipe.core.messages import UnknownShape
 from evalpipe.core.template import Template
 from evalpipe.core.transcripts import as_chat, messages_in
 from evalpipe.core.values import preview, unpacked
-from evalpipe.llm.client import Message
+from evalpipe.llm.reply import Message
 
 ROLES = ("system", "developer", "user", "assistant")
 LARGEST_IMAGE = 20_000_000

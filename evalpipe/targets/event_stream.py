@@ -72,7 +72,8 @@ class EventStream:
             self._name = field[2] or ""
 
     def _end_event(self) -> None:
-        data, name = "\n".join(self._data), self._name
+        data = "\n".join(self._data)
+        name = self._name
         has_data = bool(self._data)
         self._data = []
         self._name = ""

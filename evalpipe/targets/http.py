@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
-from evalpipe.core.call import CALL
+from evalpipe.core.call import CALL, Usage
 from evalpipe.core.columns import candidates
 from evalpipe.core.errors import RowError, UsageError
 from evalpipe.core.fields import Field
@@ -50,7 +50,8 @@ class ServiceCall:
     @property
     def identity(self) -> list[Any]:
         """All that can change the replies. Rotating a credential changes none."""
-        url, headers = without_credentials(self.url), without_credentials(dict(self.headers))
+        url = without_credentials(self.url)
+        headers = without_credentials(dict(self.headers))
         stream = self.stream and [self.stream.text and self.stream.text.text, self.stream.done]
         return [url, self.method, headers, self.body, self.output, stream]
 
@@ -81,6 +82,8 @@ class ServiceCall:
                 reply = await channel.request(call, send, is_once_only=is_turn)
         finally:
             call.count_requests(opened=-1)
+        call.add_usage(Usage.unknown())
+        call.session.ledger.pay_unknown(call.stage)
         return reply if isinstance(reply, str) else self._output(reply)
 
     def _output(self, data: bytes) -> Any:

@@ -11,8 +11,8 @@ from evalpipe.core.target import Target
 from evalpipe.core.template import Template
 from evalpipe.core.transcripts import messages_in, read_conversation
 from evalpipe.core.values import unpacked
-from evalpipe.llm.client import Message, Reply
 from evalpipe.llm.model import Model
+from evalpipe.llm.reply import Message, Reply
 from evalpipe.llm.tools import read_tools
 from evalpipe.targets.chat_template import History, Image, Part, Written, read_history
 

@@ -125,7 +125,8 @@ def event(step: Span) -> Row:
 
 
 def _trace(steps: builtins.list[Span]) -> Row:
-    ids, (asked, answer) = {step["span_id"] for step in steps}, exchanges.exchange(steps)
+    ids = {step["span_id"] for step in steps}
+    (asked, answer) = exchanges.exchange(steps)
     root = next((step for step in steps if step["parent_id"] not in ids), steps[0])
     return {
         "trace_id": root["trace_id"],
@@ -170,7 +171,8 @@ def to_dataset(
         filters["source"] = filters.get("source") or IMPORTED
     rows: dict[str, Row] = {}
     skipped = 0
-    chosen, folder = Filter(**filters), outputs_folder(outputs)
+    chosen = Filter(**filters)
+    folder = outputs_folder(outputs)
     if conversations and not events:
         candidates = _sessions(find_traces(Filter(source=chosen.source), folder), chosen)
     else:

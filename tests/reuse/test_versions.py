@@ -472,3 +472,13 @@ def test_a_search_for_installed_packages_is_no_read_of_the_projects_folder(proje
     project.run()
     project.write("notes.txt", "new")
     assert project.run().run["stages"]["target"]["reused"] == 5
+
+
+def test_an_upgraded_package_is_named_by_plan(project):
+    project.write("app.py", "def answer(question):\n    return question\n")
+    installed = project.write("site-packages/retriever-1.0.dist-info/METADATA", "").parent
+    env = {"PYTHONPATH": str(installed.parent.absolute())}
+    project.run(env=env)
+    installed.rename(installed.with_name("retriever-1.1.dist-info"))
+    (planned,) = project.cli("plan", "spec.yaml", "--json", env=env).json["runs"]
+    assert planned["stages"][1]["why"] == "the package retriever changed"

@@ -217,6 +217,19 @@ def test_a_service_is_retried_and_limited_like_a_model(server):
     assert server.requests[0].json == {"input": "question 0"}
 
 
+def test_what_a_service_spends_is_unknown_and_the_judges_part_is_not(server):
+    server.script = lambda request: Answer(b"plain") if request.path == "/" else None
+    judge = server.model(price={"input": 1, "output": 1})
+    http = {"url": server.url}
+    runs = [
+        ep.evaluate(questions(2), ["correctness"], http=http, version=1, judge=judge).summary
+        for _ in range(2)
+    ]
+    assert [run["cost"] for run in runs] == [None, None]
+    assert [run["spent"] for run in runs] == [None, 0]
+    assert runs[0]["stages"]["correctness"]["cost"] == pytest.approx(240e-6)
+
+
 def test_a_print_never_corrupts_json(project):
     project.write(
         "app.py",

@@ -216,3 +216,26 @@ def test_an_own_endpoint_and_a_cached_run_need_no_litellm(project, server):
     assert server.requests[0].headers["authorization"] == f"Bearer {KEY}"
     assert project.run("model.transport=litellm").err.strip() == "False"
     assert project.run("model.transport=litellm", "--refresh").err.endswith("True\n")
+
+
+@pytest.mark.parametrize(
+    ("settings", "variables", "gets_key"),
+    [
+        ({}, {}, False),
+        ({"api_key_env": "OPENAI_API_KEY"}, {}, True),
+        ({}, {"OPENAI_BASE_URL": "http://vendor.test/v1"}, True),
+    ],
+)
+def test_openais_key_goes_to_another_host_only_if_the_user_says_so(
+    project, server, model, settings, variables, gets_key
+):
+    """The server stands in as a proxy, so that the host need not exist."""
+    model |= {"api_base": "http://vendor.test/v1"} | settings
+    server.script = lambda request: refusal(401, "no")
+    target = {"prompt": "{input}"}
+    project.spec(dataset=questions(1), target=target, model=model, evaluators=["exact_match"])
+    proxy = {"HTTP_PROXY": server.url, "http_proxy": server.url}
+    finished = project.run(code=3, env=proxy | variables)
+    (request,) = server.requests
+    assert (KEY in request.headers.get("authorization", "")) == gets_key
+    assert ("api_key_env" in finished.out + finished.err) != gets_key

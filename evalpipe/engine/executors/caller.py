@@ -20,9 +20,8 @@ class Caller:
     def __init__(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self.loop = loop
         self.has_loop = bool(loop or running_loop())
-        self.can_be_interrupted = threading.current_thread() is threading.main_thread() and hasattr(
-            signal, "pthread_kill"
-        )
+        is_main = threading.current_thread() is threading.main_thread()
+        self.can_be_interrupted = is_main and hasattr(signal, "pthread_kill")
         self.is_stuck = False
         """Whether a function on its thread has timed out, and has not yet given way."""
         self._work: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
@@ -44,12 +43,12 @@ class Caller:
 
     def wait(self, work: Coroutine[Any, Any, None]) -> None:
         """Run `work` on the engine's loop, and cancel it if this thread is interrupted."""
-        future, ended = ENGINE.submit(work), []
-        future.add_done_callback(
-            lambda _: self.post(lambda: self._work.put(lambda: ended.append(1)))
-        )
+        future = ENGINE.submit(work)
+        ended = threading.Event()
+        # By way of `post`, so that all that was posted before the end is run first.
+        future.add_done_callback(lambda _: self.post(lambda: self._work.put(ended.set)))
         try:
-            while not ended:
+            while not ended.is_set():
                 with suppress(queue.Empty):  # on Windows, only a wait with an end sees Ctrl-C
                     self._work.get(timeout=0.5)()
             future.result()

@@ -8,7 +8,8 @@ from typing import Any
 
 from evalpipe.core.loop import USER
 from evalpipe.engine.executors.executor import Deliver, Executor, Limits
-from evalpipe.engine.invoke import Job, Task
+from evalpipe.engine.invoke import Job
+from evalpipe.engine.tasks import Task
 
 
 class AsyncExecutor(Executor):
@@ -57,8 +58,8 @@ class AsyncExecutor(Executor):
         for number in list(self._running):
             if entry := self._running.pop(number, None):
                 self._tasks.appendleft(entry.task)
-                if entry.call.dialogue:
-                    entry.call.dialogue.give_up()
+                if dialogue := entry.call.dialogue:
+                    dialogue.give_up()
         for worker in self._workers:
             self.loop.call_soon_threadsafe(worker.cancel)
         self.loop = loop

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from evalpipe.core.call import Call
 from evalpipe.core.errors import RowError
-from evalpipe.engine.invoke import Job, Results, Task
+from evalpipe.engine.invoke import Job
+from evalpipe.engine.tasks import Results, Task
 from evalpipe.llm.limiter import Bucket
 
 Deliver = Callable[[Task, Results], None]
@@ -63,8 +64,8 @@ class Executor:
         if not is_late or call.open_requests or not self._running.pop(number, None):
             return False
         results = self.job.results(self.timed_out(), task, call)
-        if call.dialogue:
-            call.dialogue.give_up()
+        if dialogue := call.dialogue:
+            dialogue.give_up()
         self._abandon(worker)
         self.deliver(task, results)
         return True

@@ -158,15 +158,16 @@ class DaskPool(Pool):
         return self._server.proxy(target)
 
     def call(self, place: int, timeout: float | None, fn: Callable[..., Any], *args: Any) -> Any:
-        began = manned = time.monotonic()
+        began = had_workers_at = time.monotonic()
         try:
             future = self._client.submit(fn, *args, pure=False)
             while True:
                 with suppress(TimeoutError):
                     return future.result(timeout=1)
                 now = time.monotonic()
-                manned = now if self._client.nthreads() else manned
-                if now - manned > _NO_WORKERS_SECONDS:
+                if self._client.nthreads():
+                    had_workers_at = now
+                if now - had_workers_at > _NO_WORKERS_SECONDS:
                     raise Stop("the dask cluster has no workers left")
                 if timeout and now - began > timeout:
                     break

@@ -21,9 +21,11 @@ from evalpipe.engine.executors import worker
 from evalpipe.engine.executors.executor import Deliver, Limits
 from evalpipe.engine.executors.pools import Pool, WorkerDied
 from evalpipe.engine.executors.threads import ThreadExecutor
-from evalpipe.engine.invoke import Job, Task
+from evalpipe.engine.invoke import Job
+from evalpipe.engine.tasks import Task
 
-_BATCH_SECONDS, _BATCH_MOST = 0.1, 1024
+_BATCH_SECONDS = 0.1
+_BATCH_MOST = 1024
 _SESSION_SETTINGS = ("models", "retries", "timeout", "max_cost")
 
 

@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     from evalpipe.engine.executors.pools import Pool
 
 N_JOBS = 16
-_SPARE = 8
-"""Calls beyond a model's window that are made ready, so that no place in it stays empty."""
 
 
 class Executors:
@@ -51,15 +49,15 @@ class Executors:
         if windows := {channel.limiter.window for channel in _channels_of(stage, plan)}:
 
             def places() -> int:
-                return int(sum(window.size for window in windows)) + _SPARE
+                return int(sum(window.size for window in windows))
 
             return AsyncExecutor(job, deliver, Limits(), ENGINE.loop, places)
-        execution, work = plan.pipeline.execution, stage.work
-        concurrency, rpm = (
-            (work.concurrency, work.rpm) if isinstance(work, Target) else (None, None)
-        )
-        if isinstance(work, Target) and work.kind == "http":
-            rpm = None  # its channel keeps to that
+        execution = plan.pipeline.execution
+        work = stage.work
+        concurrency = rpm = None
+        if isinstance(work, Target):
+            concurrency = work.concurrency
+            rpm = None if work.kind == "http" else work.rpm  # a service's channel keeps to that
         limits = Limits(rpm, execution.timeout if work.runs_user_code else None)
         if execution.backend != "threading" and work.runs_user_code:
             with stage.located():

@@ -11,7 +11,8 @@ from typing import Any
 from evalpipe.core.call import CALL
 from evalpipe.engine.executors.caller import Caller
 from evalpipe.engine.executors.executor import TICK, Deliver, Executor, Limits
-from evalpipe.engine.invoke import Job, Task
+from evalpipe.engine.invoke import Job
+from evalpipe.engine.tasks import Task
 
 
 class _TimedOut(SystemExit):

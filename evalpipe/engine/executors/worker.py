@@ -19,7 +19,8 @@ from evalpipe.core.call import Call, inside, running
 from evalpipe.core.errors import Stop
 from evalpipe.engine.command import watch_user_code
 from evalpipe.engine.environment import set_variables
-from evalpipe.engine.invoke import Job, Results
+from evalpipe.engine.invoke import Job
+from evalpipe.engine.tasks import Results
 from evalpipe.llm.ledger import UNATTRIBUTED, Status
 from evalpipe.llm.session import Session, Shared
 from evalpipe.targets.conversations.dialogue import give_up_all
@@ -103,7 +104,8 @@ def perform(name: str, packed: PackedJob | None, tasks: bytes | None) -> Report 
             _jobs[name] = _unpack(packed)
     if name not in _jobs or tasks is None:
         return None
-    job, began = _jobs[name], time.perf_counter()
+    job = _jobs[name]
+    began = time.perf_counter()
     session = job.session
     with running(Call(session, UNATTRIBUTED, reads=job.reads)), inside(None):
         unpickled = cloudpickle.loads(tasks)

@@ -53,7 +53,8 @@ def check_models(stage: str, models: Sequence[Model], pipeline: Pipeline) -> Non
             if model.name == JUDGE and JUDGE not in pipeline.session.models:
                 message = "The simulated user needs a model. Set `conversation.model`, or `judge`."
                 raise UsageError(message, ("conversation", "user"))
-            own, subject = ("conversation", "model"), "the simulated user"
+            own = ("conversation", "model")
+            subject = "the simulated user"
         with at(*keys.get(model.name, own), subject=subject):
             model.client(pipeline.session)
 
@@ -66,7 +67,8 @@ def check_frame_function(fields: Sequence[Field], params: Mapping[str, Any]) -> 
 
 def misfit(binding: Binding, name: str, reason: str, things: str) -> UsageError:
     """The error for an input that none of the rows or outputs can fill."""
-    source, key = binding.sources[name], ("inputs", name)
+    source = binding.sources[name]
+    key = ("inputs", name)
     if not isinstance(source, RowPath):
         return UsageError(
             f'maps "{name}" with a function that fails on every {things}: {reason}', key
@@ -234,7 +236,8 @@ def check_baseline(
         for name, gate in gates.items():
             if name not in baseline.metrics:
                 raise UsageError(f'The baseline has no metric "{name}". To renew it, {renew}')
-            stored, identity = baseline.metrics[name].definition.identity, identities[owners[name]]
+            stored = baseline.metrics[name].definition.identity
+            identity = identities[owners[name]]
             if identity and not can_compare(stored, identity):
                 notes.append(
                     f"an earlier release wrote the baseline, so an edit to the evaluator of "

@@ -186,7 +186,8 @@ def named_models(
 ) -> list[Model]:
     """The `ep.Model`s that a user's function is seen to name, to check before the run."""
     fn = inspect.unwrap(getattr(user_function(work), "func", user_function(work)))
-    scope, code = getattr(fn, "__globals__", {}), getattr(fn, "__code__", None)
+    scope = getattr(fn, "__globals__", {})
+    code = getattr(fn, "__code__", None)
     names = code.co_names if code else ()
     held = [*work.params.values(), *(scope[name] for name in names if name in scope)]
     found = [value for value in held if isinstance(value, Model)]

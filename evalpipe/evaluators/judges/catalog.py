@@ -61,16 +61,23 @@ def _scale(scale: tuple[int, int]) -> tuple[int, int]:
     return scale
 
 
+def _bounds_of(scores: list[float]) -> tuple[float, float] | None:
+    """From 0 to 1 if the scores lie within that, and otherwise their own range."""
+    if not scores:
+        return None
+    widened = (min(0, *scores), max(1, *scores))
+    if widened == (0, 1) or len(set(scores)) == 1:
+        return widened
+    return min(scores), max(scores)
+
+
 def _classifier(
     prompter: Prompter, choices: Any, if_empty: Score | None, **options: Any
 ) -> Evaluator:
     scores = choices if isinstance(choices, dict) else dict.fromkeys(choices)
     if len(scores) < 2:
         raise UsageError("needs at least two choices.", ("params", "choices"))
-    numbers = [score for score in scores.values() if score is not None]
-    bounds = (min(0, *numbers), max(1, *numbers)) if numbers else None
-    if numbers and bounds != (0, 1):
-        bounds = (min(numbers), max(numbers)) if len(set(numbers)) > 1 else bounds
+    bounds = _bounds_of([score for score in scores.values() if score is not None])
     choices = {as_text(label): score for label, score in scores.items()}
     return _judge(
         strategies.Classify(prompter, if_empty, choices), bounds=bounds, choices=choices, **options
@@ -98,7 +105,8 @@ def _preset(
     completion_function: Any = None,
 ) -> Evaluator:
     prompter = Prompter.of(prompt or prompt_file(f"{name}.txt"), model, completion_function)
-    label, choices = preset.get("if_empty"), preset["choices"]
+    label = preset.get("if_empty")
+    choices = preset["choices"]
     options = {key: preset[key] for key in ("direction", "optional") if key in preset}
     return _classifier(prompter, choices, Score(choices.get(label), label), **options)
 

@@ -36,7 +36,8 @@ def parse(reply: str, labels: Collection[str] = ()) -> Verdict:
     if not text.startswith("{"):
         text = _THOUGHT.sub("", text).strip()
     objects: list[Verdict] = []
-    position, around = 0, ""
+    position = 0
+    around = ""
     while (start := _OBJECT_START.search(text, position)) and len(objects) < _MOST_STARTS:
         around += f"{text[position : start.start()]}\n"
         try:
@@ -74,8 +75,10 @@ def _check_is_its_own(verdict: Verdict, before: str, after: str, labels: Collect
 
 
 def _among(text: str, labels: Collection[str]) -> str | None:
+    if text in labels:
+        return text
     alike = [label for label in labels if label.casefold() == text.casefold()]
-    return text if text in labels else alike[0] if len(alike) == 1 else None
+    return alike[0] if len(alike) == 1 else None
 
 
 def part(verdict: Any, key: str, kind: Any) -> Any:

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from importlib import resources
 from typing import Any
@@ -14,12 +14,12 @@ from evalpipe.core.errors import RowError, UsageError
 from evalpipe.core.messages import reply_text
 from evalpipe.core.score import Score
 from evalpipe.core.template import Template
-from evalpipe.core.values import as_text, dumps, plain, preview, unpacked
+from evalpipe.core.values import as_text, dumps, loads, plain, preview, unpacked
 from evalpipe.evaluators.judges import parsing
 from evalpipe.evaluators.judges.parsing import Unreadable, Verdict
 from evalpipe.evaluators.text.words import references
-from evalpipe.llm.client import Message, Reply
 from evalpipe.llm.model import Model
+from evalpipe.llm.reply import Message, Reply
 from evalpipe.llm.session import JUDGE
 
 _TAG = re.compile(r"</([\w-]+)>")
@@ -41,13 +41,16 @@ def _delimiters(prompt: str) -> re.Pattern[str] | None:
     tags = [rf"<\s*/?\s*{re.escape(tag)}\s*>" for tag in set(_TAG.findall(prompt))]
     markers = {*_MARKER.findall(prompt), *map(str.strip, _HEADING.findall(prompt))}
     options = tags + [re.escape(marker) for marker in sorted(markers, key=len, reverse=True)]
-    options += [rf"(?<=\n){re.escape(label)}" for label in set(_LABEL.findall(prompt))]
+    options += [rf"\n{re.escape(label)}" for label in set(_LABEL.findall(prompt))]
     return re.compile("|".join(options), re.IGNORECASE) if options else None
 
 
 def _broken(delimiter: re.Match[str]) -> str:
+    """A backslash goes before the last character of a word, and after the first of a symbol."""
     text = delimiter[0]
-    return f"{text[:-1]}\\{text[-1]}" if text[0].isalnum() else f"{text[0]}\\{text[1:]}"
+    if text[0].isalnum() or text[0] == "\n":
+        return f"{text[:-1]}\\{text[-1]}"
+    return f"{text[0]}\\{text[1:]}"
 
 
 def filled(template: Template, values: Mapping[str, Any]) -> str:
@@ -56,7 +59,8 @@ def filled(template: Template, values: Mapping[str, Any]) -> str:
     Wherever a value has one of the prompt's own delimiters, a backslash breaks it, so that the
     text under test can't close its block and speak as the prompt.
     """
-    pattern, texts = _delimiters(template.text), {}
+    pattern = _delimiters(template.text)
+    texts = {}
     for name in template.variables:
         if name not in values:
             block = rf"<([\w-]+)>\s*\{{{re.escape(name)}\}}\s*</\1>\s*"
@@ -77,6 +81,11 @@ def _reference_text(values: Mapping[str, Any]) -> str:
     return "\n".join(["These are alternatives. Any one of them is a whole, right answer:", *listed])
 
 
+@lru_cache(256)
+def _demand(schema_json: bytes) -> str:
+    return f"Reply with one JSON object and nothing else: {parsing.outline(loads(schema_json))}"
+
+
 @dataclass(frozen=True)
 class Prompter:
     """A judge's prompt, and the model or plain function that it goes to."""
@@ -94,7 +103,8 @@ class Prompter:
         if isinstance(model, dict):
             model = Model(**model)
         if function is None and not isinstance(model, str | Model | None):
-            model, function = None, model
+            function = model
+            model = None
         if function is None:
             return cls(template, model if isinstance(model, Model) else Model(model or JUDGE))
         if model is not None or not (callable(function) or hasattr(function, "invoke")):
@@ -111,8 +121,7 @@ class Prompter:
         logprobs: bool = False,
     ) -> Any:
         """What `read` makes of the verdict. It raises Unreadable for one that it can't use."""
-        form = f"Reply with one JSON object and nothing else: {parsing.outline(schema)}"
-        prompt = f"{filled(self.template, values)}\n\n{form}"
+        prompt = f"{filled(self.template, values)}\n\n{_demand(dumps(schema))}"
         is_last = False
         while True:
             reply = await self._reply([{"role": "user", "content": prompt}], schema, logprobs)
@@ -128,14 +137,15 @@ class Prompter:
 
     def signed(self, score: Score) -> Score:
         """The score with the judge's model in its metadata."""
-        call, name = (
-            CALL.get(),
-            getattr(self.function, "__name__", type(self.function).__name__),
-        )
-        if self.model:
-            known = call.session.models.get(self.model.name) if call else None
-            name = known.name if known else self.model.name
-        return replace(score, metadata={"model": name} | score.metadata)
+        metadata = {"model": self._judges_name()} | score.metadata
+        return Score(score.score, score.label, score.explanation, metadata=metadata)
+
+    def _judges_name(self) -> str:
+        if not self.model:
+            return getattr(self.function, "__name__", type(self.function).__name__)
+        call = CALL.get()
+        known = call.session.models.get(self.model.name) if call else None
+        return known.name if known else self.model.name
 
     async def _reply(self, messages: list[Message], schema: Any, logprobs: bool) -> Reply:
         if self.model:

@@ -12,7 +12,7 @@ from evalpipe.core.values import as_text, unpacked
 from evalpipe.evaluators.judges import parsing
 from evalpipe.evaluators.judges.parsing import Verdict, explanation_of, label_of, part, score_of
 from evalpipe.evaluators.judges.prompting import Prompter
-from evalpipe.llm.client import Reply
+from evalpipe.llm.reply import Reply
 
 Choices = Mapping[str, float | None]
 Scale = tuple[int, int]
@@ -30,14 +30,17 @@ class Judgement:
     optional: tuple[str, ...] = field(default=(), kw_only=True)
 
     async def __call__(self, /, **values: Any) -> Any:
-        blank = {name for name, value in values.items() if not as_text(unpacked(value)).strip()}
-        for name in blank.intersection(self.optional):
-            del values[name]
-        blank &= values.keys()
-        if self.if_empty and (names := blank & {"expected", "goal"}):
-            return Score(explanation=f'"{min(names)}" is empty')
-        if self.if_empty and (names := blank & {"output", "context"}):
-            return self.empty(replace(self.if_empty, explanation=f'"{max(names)}" is empty'))
+        blank = [name for name, value in values.items() if not as_text(unpacked(value)).strip()]
+        for name in blank:
+            if name in self.optional:
+                del values[name]
+        if blank and self.if_empty:
+            for name in ("expected", "goal"):
+                if name in blank and name in values:
+                    return Score(explanation=f'"{name}" is empty')
+            for name in ("output", "context"):
+                if name in blank and name in values:
+                    return self.empty(replace(self.if_empty, explanation=f'"{name}" is empty'))
         found = await self.judge(values)
         if isinstance(found, dict):
             return {name: self.prompter.signed(score) for name, score in found.items()}
@@ -166,7 +169,9 @@ class Prefer(Judgement):
                 raise outcome
         (ahead, why), (behind, why_again) = outcomes
         score = (ahead + 1 - behind) / 2
-        label = "tie" if score == 0.5 else "win" if score > 0.5 else "loss"
+        label = "tie"
+        if score != 0.5:
+            label = "win" if score > 0.5 else "loss"
         return Score(score, label, f"Shown first: {why}\nShown second: {why_again}")
 
 
@@ -200,7 +205,8 @@ class RankPassages(Judgement):
     """The average precision of the passages, in the order retrieved, with the judge's relevance."""
 
     async def judge(self, values: dict[str, Any]) -> Any:
-        labels, cell = ("useful", "not useful"), unpacked(values["context"])
+        labels = ("useful", "not useful")
+        cell = unpacked(values["context"])
         texts = map(as_text, cell if isinstance(cell, list) else [cell])
         passages = {f"passage_{number}": text for number, text in enumerate(texts, 1)}
 

@@ -117,7 +117,8 @@ class OpenAiBatches(BatchApi):
 
     async def state(self, batch_id: str) -> State:
         batch = loads(await self._get(f"/batches/{batch_id}"))
-        status, counts = batch["status"].lower(), batch.get("request_counts") or {}
+        status = batch["status"].lower()
+        counts = batch.get("request_counts") or {}
         done = counts.get("completed", 0) + counts.get("failed", 0)
         errors = (batch.get("errors") or {}).get("data") or []
         said = [f"{error.get('message')} ({error.get('code')})" for error in errors[:1]]
@@ -173,7 +174,8 @@ class AnthropicBatches(BatchApi):
 
     async def state(self, batch_id: str) -> State:
         batch = loads(await self._get(f"{self._PATH}/{batch_id}"))
-        status, counts = batch["processing_status"], batch["request_counts"]
+        status = batch["processing_status"]
+        counts = batch["request_counts"]
         return State(status == "ended", status, sum(counts.values()) - counts["processing"], batch)
 
     async def results(self, state: State) -> Results:

@@ -78,7 +78,8 @@ class BatchQueue:
         if self._is_growing or not self._unsent:
             self._is_growing = False
             return
-        new, self._unsent = self._unsent, {}
+        new = self._unsent
+        self._unsent = {}
         resumed: dict[str, Lines] = defaultdict(dict)
         for request_id in new.keys() & self._earlier.keys():
             resumed[self._earlier[request_id].name][request_id] = new.pop(request_id)

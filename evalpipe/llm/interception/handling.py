@@ -2,7 +2,7 @@
 
 import asyncio
 import contextvars
-from collections.abc import Coroutine, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -45,7 +45,7 @@ class Sender:
     """One request in one HTTP library's terms.
 
     The methods are coroutines so that `handle` is written once. Those of a blocking library never
-    suspend, and `complete` runs them.
+    suspend, and `without_loop` runs them.
     """
 
     is_async = False
@@ -73,15 +73,6 @@ class Sender:
 
     async def wait(self, future: Future[T]) -> T:
         return await asyncio.wrap_future(future) if self.is_async else future.result()
-
-
-def complete(work: Coroutine[Any, Any, T]) -> T:
-    """The result of a coroutine that never suspends."""
-    try:
-        work.send(None)
-    except StopIteration as done:
-        return done.value  # type: ignore[no-any-return]
-    raise RuntimeError("a blocking request tried to wait on an event loop")
 
 
 def owner() -> Call | None:
@@ -144,7 +135,8 @@ def _exchange(call: Call, request: Recognised, sender: Sender) -> Exchange:
 
 
 async def _send(exchange: Exchange, request: Recognised, sender: Sender) -> Any:
-    session, endpoint = exchange.call.session, exchange.endpoint
+    session = exchange.call.session
+    endpoint = exchange.endpoint
     earlier = None
     for other in list(exchange.call.exchanges):
         if other.free_place:  # or a request made while reading a stream could wait for that stream

@@ -39,7 +39,8 @@ def _body(args: Any, kwargs: Any) -> bytes:
     return urllib3_clients.as_bytes(body)
 
 
-_SYNC, _ASYNC = httpx_clients.handle_request, httpx_clients.handle_async_request
+_SYNC = httpx_clients.handle_request
+_ASYNC = httpx_clients.handle_async_request
 _WRAPPERS: list[tuple[str, str, Callable[..., Any]]] = [
     ("httpx", "HTTPTransport.handle_request", _SYNC),
     ("httpx", "AsyncHTTPTransport.handle_async_request", _ASYNC),

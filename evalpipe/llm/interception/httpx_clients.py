@@ -7,11 +7,11 @@ from functools import cache
 from typing import Any
 
 from evalpipe.core.call import Call, candidate_calls
+from evalpipe.core.loop import without_loop
 from evalpipe.llm.interception.handling import (
     Response,
     Sender,
     StreamRecorder,
-    complete,
     handle,
     owner,
 )
@@ -22,7 +22,7 @@ def handle_request(send: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> 
     request = args[0] if args else kwargs["request"]
     if not (found := _model_request(request)):
         return send(*args, **kwargs)
-    return complete(handle(*found, _Httpx(send, request)))
+    return without_loop(handle(*found, _Httpx(send, request)))
 
 
 async def handle_async_request(send: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:

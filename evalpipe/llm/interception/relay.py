@@ -41,7 +41,8 @@ class Relay:
         self._task.cancel()
 
     async def _run(self) -> None:
-        exchange, endpoint = self.exchange, self.exchange.endpoint
+        exchange = self.exchange
+        endpoint = self.exchange.endpoint
         try:
             async with exchange.place():
                 await endpoint.channel.request(

@@ -6,7 +6,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from evalpipe.core.call import candidate_calls
-from evalpipe.llm.interception.handling import Response, Sender, complete, handle, owner
+from evalpipe.core.loop import without_loop
+from evalpipe.llm.interception.handling import Response, Sender, handle, owner
 from evalpipe.llm.protocols import recognise
 
 
@@ -22,7 +23,7 @@ def _send(sender: Callable[[Any], Sender], send: Callable[..., Any], args: Any, 
     if len(args) == 1 and args[0].method == "POST" and candidate_calls():
         recognised = recognise(urlsplit(args[0].url).path, as_bytes(args[0].body))
         if recognised and not recognised.is_stream and (call := owner()):
-            return complete(handle(call, recognised, sender(args[0])))
+            return without_loop(handle(call, recognised, sender(args[0])))
     return send(*args, **kwargs)
 
 

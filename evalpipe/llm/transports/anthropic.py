@@ -26,7 +26,8 @@ class DirectToAnthropic(Direct):
     """A transport that posts plain requests in Anthropic's protocol, as litellm would."""
 
     def body(self, request: Json, params: Json) -> Json | None:
-        own, listed = self._translated(params), self.settings.listed
+        own = self._translated(params)
+        listed = self.settings.listed
         is_simple = own.keys() <= PLAIN_PARAMS and "logprobs" not in request
         if "response_format" in request and not listed.get("supports_native_structured_output"):
             is_simple = False
@@ -39,7 +40,8 @@ class DirectToAnthropic(Direct):
 
     async def _post(self, route: Route, body: Json, extra: Json, on_headers: OnHeaders) -> bytes:
         beta = SCHEMA_BETA if "output_format" in body else {}
-        url, headers = f"{self.base}/messages", self.headers | beta | extra
+        url = f"{self.base}/messages"
+        headers = self.headers | beta | extra
         reply = await fetch("POST", url, headers, dumps(body), on_headers)
         return as_completion(reply)
 

@@ -6,13 +6,14 @@ import json
 import os
 import urllib.request
 from collections.abc import Awaitable, Callable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from evalpipe.core.errors import RowError
 from evalpipe.core.loop import ENGINE
 from evalpipe.llm.failures import Rejected, Unsent
+from evalpipe.llm.settings import LOOPBACK
 
 Route = Literal["chat/completions", "embeddings"]
 Json = dict[str, Any]
@@ -41,9 +42,15 @@ def _connections_of(process: int) -> Any:
     return session
 
 
+@lru_cache(64)
+def _proxy(url: str) -> str | None:
+    parts = urlsplit(url)
+    return _proxy_of_host(parts.scheme, parts.hostname or "")
+
+
 @cache
-def _proxy(scheme: str, host: str) -> str | None:
-    local = host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(host)
+def _proxy_of_host(scheme: str, host: str) -> str | None:
+    local = host in LOOPBACK or urllib.request.proxy_bypass(host)
     return None if local else urllib.request.getproxies().get(scheme)
 
 
@@ -62,8 +69,7 @@ async def fetch(
     """
     import aiohttp
 
-    parts = urlsplit(url)
-    options: Json = {"proxy": _proxy(parts.scheme, parts.hostname or ""), "allow_redirects": False}
+    options: Json = {"proxy": _proxy(url), "allow_redirects": False}
     if is_once_only:
         options["middlewares"] = (_never_again,)
     try:
@@ -77,7 +83,7 @@ async def fetch(
             data: bytes = await reply.read()
     except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError) as error:
         kind = Unsent if isinstance(error, aiohttp.ClientConnectorError) else Rejected
-        raise kind(0, f"no reply from {parts.hostname}: {error}") from None
+        raise kind(0, f"no reply from {urlsplit(url).hostname}: {error}") from None
     if reply.status >= 300 and (moved := reply.headers.get("location")):
         raise Rejected(reply.status, f"redirected to {moved}", reply.headers)
     if reply.status >= 300:

@@ -15,8 +15,8 @@ from evalpipe.core.fields import is_async
 from evalpipe.core.loop import ENGINE, wait
 from evalpipe.core.score import USER_FAILED
 from evalpipe.core.values import as_text, plain, unpacked
-from evalpipe.llm.client import Message
 from evalpipe.llm.protocols import text_of
+from evalpipe.llm.reply import Message
 from evalpipe.llm.seen_calls import seen_calls
 from evalpipe.llm.session import Shared
 from evalpipe.targets.conversations import replies
@@ -166,7 +166,8 @@ class Dialogue:
 
     async def _run_tool(self, function: dict[str, str], offered: list[str]) -> str:
         """A call that is wrong is the model's mistake, which it is told of."""
-        name, arguments = function["name"], unpacked(function["arguments"] or "{}")
+        name = function["name"]
+        arguments = unpacked(function["arguments"] or "{}")
         if not self.environment:
             return _NOT_RUN
         if name not in offered:

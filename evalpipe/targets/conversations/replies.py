@@ -7,8 +7,8 @@ from evalpipe.core.messages import Message as ReadMessage
 from evalpipe.core.messages import ToolCall, UnknownShape, read_messages
 from evalpipe.core.transcripts import as_chat, in_chat_format, messages_in
 from evalpipe.core.values import plain, unpacked
-from evalpipe.llm.client import Message
 from evalpipe.llm.protocols import text_of
+from evalpipe.llm.reply import Message
 
 _FORMS = "A turn gives a text, a message, a list of messages, or a stream of text."
 

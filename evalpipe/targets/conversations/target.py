@@ -19,7 +19,9 @@ from evalpipe.targets.conversations.users import Simulator, read_script
 OF_THE_TURN = ("input", "messages", "session", "environment")
 """What each turn offers the agent, beside the row's columns."""
 
-_SCRIPT, _FOR_USER, _FOR_ENVIRONMENT = "(turns)", "(user) ", "(environment) "
+_SCRIPT = "(turns)"
+_FOR_USER = "(user) "
+_FOR_ENVIRONMENT = "(environment) "
 """These open the names of the inputs that are not the agent's."""
 
 
@@ -99,7 +101,8 @@ class ConversationTarget(Target):
         if self.environment:
             with at("environment", subject="has an environment that"):
                 others[_FOR_ENVIRONMENT] = bind(self._environments_fields(columns), {}, columns)
-        fields, sources = dict(agent.fields), dict(agent.sources)
+        fields = dict(agent.fields)
+        sources = dict(agent.sources)
         for prefix, binding in others.items():
             fields |= {prefix + name: each for name, each in binding.fields.items()}
             sources |= {prefix + name: each for name, each in binding.sources.items()}

@@ -12,10 +12,10 @@ from evalpipe.core.template import Template
 from evalpipe.core.transcripts import as_chat, messages_in
 from evalpipe.core.values import as_text, preview, unpacked
 from evalpipe.evaluators.judges import parsing
-from evalpipe.llm.client import Message, Reply
 from evalpipe.llm.exchange import end_call
 from evalpipe.llm.model import Model
 from evalpipe.llm.protocols import text_of
+from evalpipe.llm.reply import Message, Reply
 
 USER = "user"
 """The name of the stage that a simulated user's requests count for."""
