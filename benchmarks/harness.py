@@ -40,11 +40,11 @@ class Timing:
 
 
 @contextmanager
-def provider(**behaviour: object) -> Iterator[str]:
+def provider(module: str = "provider", **behaviour: object) -> Iterator[str]:
     """The base URL of a fresh stand-in."""
     options = [f"--{name}={value}" for name, value in behaviour.items()]
-    command = [sys.executable, HERE / "provider.py", *options]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    command = [sys.executable, "-m", f"benchmarks.{module}", *options]
+    with subprocess.Popen(command, cwd=HERE.parent, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield f"http://127.0.0.1:{process.stdout.readline().strip()}/v1"
         finally:

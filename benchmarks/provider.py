@@ -34,6 +34,30 @@ class Behaviour:
 
 
 @dataclasses.dataclass
+class Request:
+    method: str
+    path: str
+    headers: dict[str, str]
+    body: bytes
+    at: float
+
+    @classmethod
+    def of(cls, head: bytes, body: bytes) -> "Request":
+        first, *lines = head.decode().split("\r\n")
+        headers = {name.lower(): value for name, _, value in (x.partition(": ") for x in lines)}
+        method, path, _ = first.split()
+        return cls(method, path, headers, body, time.monotonic())
+
+    @property
+    def json(self) -> Any:
+        return json.loads(self.body)
+
+    @property
+    def prompt(self) -> str:
+        return "\n".join(message["content"] for message in self.json["messages"])
+
+
+@dataclasses.dataclass
 class Answer:
     body: Any  # bytes, a tuple of bytes to stream, or anything else as JSON
     status: int = 200
@@ -181,7 +205,8 @@ class Provider:
 
 class Connection(asyncio.Protocol):
     def __init__(self, provider: Provider) -> None:
-        self.provider, self.buffer = provider, b""
+        self.provider = provider
+        self.buffer = bytearray()
 
     def connection_made(self, transport: Any) -> None:
         self.transport = transport
@@ -193,11 +218,9 @@ class Connection(asyncio.Protocol):
             size = end + 4 + (int(length[1]) if length else 0)
             if len(self.buffer) < size:
                 return
-            head, body, self.buffer = (
-                self.buffer[:end],
-                self.buffer[end + 4 : size],
-                self.buffer[size:],
-            )
+            head = bytes(self.buffer[:end])
+            body = bytes(self.buffer[end + 4 : size])
+            del self.buffer[:size]
             provider = self.provider
             answer = provider.receive(head, body)
             provider.in_flight += 1
@@ -242,14 +265,15 @@ async def listen(provider: Provider) -> asyncio.Server:
     return await loop.create_server(lambda: Connection(provider), "127.0.0.1", 0, backlog=4096)
 
 
-async def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for field in dataclasses.fields(Behaviour):
-        parser.add_argument(f"--{field.name}", type=field.type, default=field.default)
-    server = await listen(Provider(Behaviour(**vars(parser.parse_args()))))
+async def serve(provider: Provider) -> None:
+    """Print the port, for the process that started this one. End even if that forgets to."""
+    server = await listen(provider)
     print(server.sockets[0].getsockname()[1], flush=True)
-    await asyncio.sleep(1800)
+    await asyncio.sleep(3600)
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    parser = argparse.ArgumentParser(description=__doc__)
+    for field in dataclasses.fields(Behaviour):
+        parser.add_argument(f"--{field.name}", type=field.type, default=field.default)
+    asyncio.run(serve(Provider(Behaviour(**vars(parser.parse_args())))))

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.harness import Timing, evalpipe, provider, timed
+from benchmarks.peers import CLAUDE
 from benchmarks.rows import write_rows
 
 SIZES = [int(size) for size in os.environ.get("SIZES", "100,10000,100000,1000000").split(",")]
@@ -140,6 +141,7 @@ def measure(url: str, size: int) -> dict[str, Timing]:
             ),
         }
         found |= measure_requests(url, size)
+        found["A prompt through a batch API"] = measure_batch()
     return found
 
 
@@ -167,6 +169,13 @@ def measure_requests(url: str, size: int) -> dict[str, Timing]:
             url, "datasets", "create", "faq", "--from-documents", "documents.parquet", *writer
         ),
     }
+
+
+def measure_batch() -> Timing:
+    """The batch has ended by the first poll, which comes after a second."""
+    model = [f"model.name=anthropic/{CLAUDE}", "model.batch=true", "target.prompt={input}"]
+    with provider("batch_apis") as url:
+        return evalpipe(url, "run", "rows.parquet", *model, "evaluators=exact_match")
 
 
 def main() -> None:

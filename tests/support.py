@@ -19,27 +19,10 @@ import pandas as pd
 import pytest
 import yaml
 
-from benchmarks.provider import Answer, Behaviour, Provider, completion, listen
+from benchmarks.provider import Answer, Behaviour, Provider, Request, completion, listen
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-P", "-m", "evalpipe"]
-
-
-@dataclass
-class Request:
-    method: str
-    path: str
-    headers: dict
-    body: bytes
-    at: float
-
-    @property
-    def json(self):
-        return json.loads(self.body)
-
-    @property
-    def prompt(self):
-        return "\n".join(message["content"] for message in self.json["messages"])
 
 
 class Server(Provider):
@@ -55,11 +38,8 @@ class Server(Provider):
         self.url = f"http://127.0.0.1:{self.listener.sockets[0].getsockname()[1]}"
 
     def receive(self, head, body):
-        first, *lines = head.decode().split("\r\n")
-        headers = {name.lower(): value for name, _, value in (x.partition(": ") for x in lines)}
-        self.requests.append(
-            request := Request(*first.split()[:2], headers, body, time.monotonic())
-        )
+        request = Request.of(head, body)
+        self.requests.append(request)
         answer = self.script(request)
         if isinstance(answer, str):
             return Answer(completion(answer), delay=self.behaviour.latency)

@@ -6,11 +6,11 @@ import time
 from pathlib import Path
 
 import pytest
-from batch_apis import AnthropicBatches, Batches, OpenAiBatches
 from hypothesis import given
 from hypothesis import strategies as st
 from support import questions, verdict
 
+from benchmarks.batch_apis import AnthropicBatches, Batches, OpenAiBatches
 from evalpipe.llm.batch.queue import split
 
 JUDGE = {"use": "classifier", "params": {"prompt": "Is {output} ok?", "choices": {"y": 1, "n": 0}}}

@@ -1,10 +1,23 @@
-"""Scripts for the test server that speak OpenAI's and Anthropic's batch APIs."""
+"""Stand-ins for OpenAI's and Anthropic's batch APIs.
 
+The tests use them as their server's script. The benchmarks run this file, which serves Anthropic's.
+"""
+
+import asyncio
 import email
 import json
 from urllib.parse import urlsplit
 
-from benchmarks.provider import Answer, completion, message, refusal
+from benchmarks.provider import (
+    Answer,
+    Behaviour,
+    Provider,
+    Request,
+    completion,
+    message,
+    refusal,
+    serve,
+)
 
 
 class Batches:
@@ -145,3 +158,17 @@ class AnthropicBatches(Batches):
             error = {"type": "invalid_request_error", "message": "prompt is too long"}
             return {"type": "errored", "error": {"type": "error", "error": error}}
         return {"type": "succeeded", "message": message(outcome)}
+
+
+class BatchProvider(Provider):
+    def __init__(self):
+        super().__init__(Behaviour())
+        self.api = AnthropicBatches(lambda request: "A reply")
+
+    def receive(self, head, body):
+        request = Request.of(head, body)
+        return self.api(request) if "/batches" in request.path else super().receive(head, body)
+
+
+if __name__ == "__main__":
+    asyncio.run(serve(BatchProvider()))
