@@ -40,11 +40,6 @@ def texts(values: Sequence[str | None]) -> Any:
     return _strings(pa.large_string(), joined.encode(), lengths, present)
 
 
-def utf8(values: Sequence[bytes]) -> Any:
-    """A large_string array of text that is already encoded."""
-    return _strings(pa.large_string(), b"".join(values), _lengths(values))
-
-
 def binary(values: Sequence[bytes]) -> Any:
     """A large_binary array."""
     return _strings(pa.large_binary(), b"".join(values), _lengths(values))
