@@ -1,8 +1,6 @@
 """The commands for stored datasets."""
 
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,23 +19,25 @@ Header = Annotated[bool, option("Take the first line for the header.", "--header
 Records = Annotated[str | None, option("The path to a JSON document's rows.", metavar="PATH")]
 
 
-def _rows(file: str | None, from_run: str | None, outputs: Path | None) -> Any:
+def _store(
+    write: Callable[..., dict[str, Any]],
+    name: str,
+    file: str | None,
+    from_run: str | None,
+    reading: dict[str, Any],
+    tags: Sequence[str],
+    outputs: Path | None,
+) -> dict[str, Any]:
+    """Store the rows of a file or a run. `write` is `datasets.create` or `datasets.add`."""
+    from evalpipe.data.readers.advice import advice_as_options
+    from evalpipe.data.readers.files import FILE_KEYS
     from evalpipe.results.store import find_run
 
     if (file is None) == (from_run is None):
         raise UsageError("Give one source of rows: a FILE, or an option such as --from-run.")
-    return find_run(from_run, outputs, sure=True) if from_run else file
-
-
-@contextmanager
-def _keys_as_options() -> Iterator[None]:
-    """The readers' messages name a spec's keys, which here are options."""
-    try:
-        yield
-    except UsageError as error:
-        text = re.sub(r"columns: (\[.*?\])", r'--columns "\1"', str(error))
-        text = re.sub(r"`(sheet|encoding|columns|header|records)(?:: true|:)?", r"`--\1", text)
-        raise UsageError(text) from None
+    rows = find_run(from_run, outputs, sure=True) if from_run else file
+    with advice_as_options(FILE_KEYS):
+        return write(name, rows, tags, outputs, **reading)
 
 
 def _stored(info: dict[str, Any], json: bool) -> None:
@@ -126,9 +126,8 @@ def datasets_create(
         filters |= {"kind": kinds[0]} if kinds else {}
         _stored(api.to_dataset(name, *choice, conversations, **filters), json)
     else:
-        given = _rows(files[0] if files else None, from_run, outputs)
-        with _keys_as_options():
-            _stored(datasets.create(name, given, tags or (), outputs, **reading), json)
+        file = files[0] if files else None
+        _stored(_store(datasets.create, name, file, from_run, reading, tags or (), outputs), json)
 
 
 def _generate(
@@ -185,10 +184,8 @@ def datasets_add(
     """Make a new version with more rows."""
     from evalpipe.data import datasets
 
-    rows = _rows(file, from_run, outputs)
     reading = _reading(sheet, encoding, columns, header, records)
-    with _keys_as_options():
-        _stored(datasets.add(name, rows, tags or (), outputs, **reading), json)
+    _stored(_store(datasets.add, name, file, from_run, reading, tags or (), outputs), json)
 
 
 def datasets_list(

@@ -14,7 +14,7 @@ from typing import Any
 from evalpipe.cache import project
 from evalpipe.core.errors import UsageError, closest, suggest
 from evalpipe.core.values import digest
-from evalpipe.data.readers.reading import open_text
+from evalpipe.data.readers.files import read_text
 from evalpipe.data.readers.sources import matching
 
 _added_to_path: list[str] = []
@@ -55,8 +55,8 @@ class Names:
 
     def text(self, name: str) -> tuple[Path, str]:
         """A prompt file, without its last line break and whatever its line ends."""
-        with open_text(path := self.pattern(name)) as file:
-            return path, file.read().replace("\r\n", "\n").removesuffix("\n")
+        path = self.pattern(name)
+        return path, read_text(path).replace("\r\n", "\n").removesuffix("\n")
 
     def function(self, reference: Any) -> Callable[..., Any]:
         """What `module:function` or `path/to/file.py:function` names. A function is itself."""

@@ -13,7 +13,6 @@ from evalpipe.config.literals import rewritten
 from evalpipe.config.names import Names, described
 from evalpipe.config.overrides import is_prompt
 from evalpipe.config.spec import (
-    FILE_KEYS,
     ConversationSpec,
     DatasetSpec,
     EvaluatorSpec,
@@ -30,7 +29,7 @@ from evalpipe.core.target import Target
 from evalpipe.core.template import Template
 from evalpipe.core.values import digest
 from evalpipe.data import datasets
-from evalpipe.data.readers.files import FileOptions
+from evalpipe.data.readers.files import FILE_KEYS, FileOptions
 from evalpipe.data.readers.reading import Reading
 from evalpipe.data.readers.sources import matching, read_data, read_files
 from evalpipe.data.selection import select

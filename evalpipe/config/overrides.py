@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from evalpipe.config.forms import expanded
-from evalpipe.config.spec import DATASET_SOURCES, FILE_KEYS, TARGET_KINDS
+from evalpipe.config.spec import DATASET_SOURCES, TARGET_KINDS
 from evalpipe.config.yaml_files import scalar
 from evalpipe.core.errors import Key, UsageError
+from evalpipe.data.readers.files import FILE_KEYS
 
 MOST_RUNS = 1000
 _FORM = re.compile(r"(~|\+{0,2})([^=\s]+?)(?:=(.*))?", re.DOTALL)

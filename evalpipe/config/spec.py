@@ -8,14 +8,13 @@ from evalpipe.core.evaluator import Scope
 from evalpipe.core.score import Direction
 from evalpipe.core.settings import Strict
 from evalpipe.core.values import dumps
-from evalpipe.data.readers.files import FileOptions
+from evalpipe.data.readers.files import FILE_KEYS
 from evalpipe.data.selection import Selection
 from evalpipe.engine.pipeline import ExecutionSettings
 from evalpipe.llm.settings import ModelSettings
 from evalpipe.results.gates import Gate
 
 DATASET_SOURCES = ("path", "rows", "loader", "name", "run")
-FILE_KEYS = tuple(FileOptions.__dataclass_fields__)
 TARGET_KINDS = ("run_fn", "prompt", "messages", "http")
 
 

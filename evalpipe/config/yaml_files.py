@@ -12,7 +12,8 @@ from typing import Any
 import yaml
 
 from evalpipe.core.errors import Key, UsageError
-from evalpipe.data.readers.reading import DEEPEST, open_text, too_deep
+from evalpipe.data.readers.files import read_text
+from evalpipe.data.readers.reading import DEEPEST, too_deep
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _WORDS = {
@@ -53,8 +54,7 @@ class YamlFile:
 
     @classmethod
     def read(cls, path: Path) -> "YamlFile":
-        with open_text(path) as source:
-            file = cls(path, source.read())
+        file = cls(path, read_text(path))
         try:
             # The C parser recurses without a limit, so depth is checked on its events first.
             file._check_depth()

@@ -13,7 +13,6 @@ from evalpipe.core.errors import UsageError
 from evalpipe.core.table import rows_of
 from evalpipe.core.values import as_text
 from evalpipe.data.readers.files import DataFile, FileOptions, opened, suffix_of
-from evalpipe.data.readers.reading import not_text
 from evalpipe.data.readers.sources import SUFFIXES, read_files
 
 LARGEST = 100_000_000
@@ -57,7 +56,7 @@ def _of_text(file: DataFile) -> str:
     with file.open_text() as opened_file:
         text = re.sub(r"\r\n?", "\n", opened_file.read())
     if "\0" in text:
-        raise not_text(file.path)
+        raise file.not_text()
     return _FRONT_MATTER.sub("", text)
 
 

@@ -4,10 +4,12 @@ import heapq
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 
 from evalpipe.core.errors import UsageError
 from evalpipe.core.values import digest
+from evalpipe.data.readers.advice import without_advice
 from evalpipe.generate.documents import Document, read_documents
 
 SHORTEST, LONGEST = 60, 2500
@@ -90,9 +92,9 @@ def sample(paths: Iterable[Path], count: int, seed: int) -> Sample:
     def ranked() -> Iterator[tuple[tuple[int, str], Passage]]:
         for path in paths:
             try:
-                own = heapq.nsmallest(
-                    count, _of_file(path, seed, seen, found), lambda each: each[0]
-                )
+                with without_advice():
+                    of_file = _of_file(path, seed, seen, found)
+                    own = heapq.nsmallest(count, of_file, key=itemgetter(0))
             except UsageError as error:
                 found.unread.append(str(error))
                 continue
@@ -100,7 +102,7 @@ def sample(paths: Iterable[Path], count: int, seed: int) -> Sample:
             for rank, ((_, order), passage) in enumerate(own):
                 yield (rank, order), passage
 
-    found.passages = [each for _, each in heapq.nsmallest(count, ranked(), lambda each: each[0])]
+    found.passages = [each for _, each in heapq.nsmallest(count, ranked(), key=itemgetter(0))]
     return found
 
 

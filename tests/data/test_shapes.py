@@ -129,6 +129,43 @@ def test_the_commands_advice_can_be_followed(project):
     assert [[row["input"], row["expected"]] for row in read("d.xlsx")] == PAIRS
 
 
+def test_advice_names_only_what_can_be_set_there(project):
+    project.write("a.csv", as_csv(PAIRS))
+    assert "set `header: true`" in refusal("a.csv")
+    assert "set `--header`" in project.cli("datasets", "create", "d", "a.csv", code=2).err
+    run = ep.evaluate([{"output": "1"}], ["json_valid"])
+    said = project.cli("labels", "import", run.id, "a.csv", "--name", "team", code=2).err
+    assert said.strip().endswith('not a header: it has "What is the capital of Norway?".')
+    project.write("spec.yaml", "name: café".encode("cp1252"))
+    assert project.run(code=2).err.strip().endswith("Save it as UTF-8.")
+
+
+def test_a_cell_that_looks_like_advice_is_quoted_as_it_is(project):
+    cell = "What does `header: true` do in columns: [a]?"
+    project.write("a.csv", as_csv([[cell, "Little"], *PAIRS]))
+    assert cell in project.cli("datasets", "create", "d", "a.csv", code=2).err
+
+
+SPLITS = {"train": questions(3), "test": questions(2, 3)}
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        SPLITS,
+        [SPLITS],
+        {"version": 1, "splits": SPLITS},
+        {name: {"rows": rows} for name, rows in SPLITS.items()},
+        {f"{name}.v1": rows for name, rows in SPLITS.items()},
+    ],
+)
+def test_the_advice_names_each_list_of_rows(project, document):
+    project.write("a.json", json.dumps(document))
+    project.spec(dataset="a.json", evaluators=["exact_match"])
+    paths = re.findall('records: "(.*?)"', project.run(code=2).err)
+    assert [len(read("a.json", records=path)) for path in paths] == [3, 2]
+
+
 def test_json_as_pandas_and_jq_write_it(project):
     rows = questions(2)
     assert read(project.write("a.json", pd.DataFrame(rows).to_json())) == rows

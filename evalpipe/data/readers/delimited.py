@@ -13,7 +13,7 @@ from evalpipe.core.errors import UsageError
 from evalpipe.data.readers import grid
 from evalpipe.data.readers.files import DataFile
 from evalpipe.data.readers.headers import known_names
-from evalpipe.data.readers.reading import LONGEST, Reading, not_text, too_long
+from evalpipe.data.readers.reading import LONGEST, Reading, too_long
 
 _SAMPLE = 1 << 20
 
@@ -25,7 +25,7 @@ def read_delimited(reading: Reading, source: DataFile) -> None:
     with source.open_text() as file:
         sample = list(islice(io.StringIO(file.read(_SAMPLE), newline=""), 2000))
         if sample and "\0" in sample[0]:
-            raise not_text(path, options.encoding)
+            raise source.not_text()
         file.seek(0)
         if source.suffix == ".txt" and len(options.columns or ()) == 1:
             lines = ((number, [line.rstrip("\r\n")]) for number, line in enumerate(file, 1))

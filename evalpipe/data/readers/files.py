@@ -2,15 +2,15 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TextIO
 
 import pyarrow as pa
 
 from evalpipe.core.errors import UsageError
-from evalpipe.data.readers.reading import open_text
+from evalpipe.data.readers.advice import Advice, ReadError, without_advice
 
 CODECS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
 MOST_GROWTH = 100
@@ -31,6 +31,9 @@ class FileOptions:
     records: str | None = None
 
 
+FILE_KEYS = tuple(field.name for field in fields(FileOptions))
+
+
 @dataclass(frozen=True)
 class DataFile:
     """A file as its user knows it, by `path`. Its bytes are at `content`."""
@@ -43,8 +46,40 @@ class DataFile:
     def suffix(self) -> str:
         return suffix_of(self.path)
 
-    def open_text(self) -> AbstractContextManager[TextIO]:
-        return open_text(self.content, self.options.encoding, self.path)
+    @contextmanager
+    def open_text(self) -> Iterator[TextIO]:
+        """The file as text, with its line ends as they are."""
+        encoding = self.options.encoding
+        is_utf8 = (encoding or "utf8").lower().replace("-", "") == "utf8"
+        try:
+            with self.content.open(
+                encoding="utf-8-sig" if is_utf8 else encoding, newline=""
+            ) as file:
+                yield file
+        except UnicodeError:
+            raise self.not_text() from None
+        except LookupError as error:
+            if type(error) is not LookupError:  # a KeyError or an IndexError of the caller's
+                raise
+            raise UsageError(f'"{encoding}" is not an encoding. Try cp1252 or utf-16.') from None
+        except OSError as error:
+            raise UsageError(f"{self.path} can't be read: {error.strerror}.") from None
+
+    def not_text(self) -> ReadError:
+        name_it = (
+            "Or name the encoding that it was saved in, as in {}. Windows also uses gb18030 for "
+            "Chinese and shift_jis for Japanese."
+        )
+        return ReadError(
+            f"{self.path} is not {self.options.encoding or 'UTF-8'} text. Save it as UTF-8.",
+            Advice(name_it, "encoding", "cp1252", "utf-16"),
+        )
+
+
+def read_text(path: Path) -> str:
+    """All of a UTF-8 file, such as a spec or a prompt, with its line ends as they are."""
+    with without_advice(), DataFile(path, path, FileOptions()).open_text() as file:
+        return file.read()
 
 
 def suffix_of(path: Path) -> str:
@@ -54,6 +89,7 @@ def suffix_of(path: Path) -> str:
 
 @contextmanager
 def opened(path: Path, options: FileOptions) -> Iterator[DataFile]:
+    """The file, checked to be one, and expanded into a temporary folder if it is compressed."""
     if path.is_dir():
         raise UsageError(
             f"{path} is a folder. For files of the same columns, give a glob such as "
@@ -71,7 +107,8 @@ def opened(path: Path, options: FileOptions) -> Iterator[DataFile]:
         yield DataFile(path, path, options)
         return
     with tempfile.TemporaryDirectory() as folder:
-        _expand(path, content := Path(folder, path.stem))
+        content = Path(folder, path.stem)
+        _expand(path, content)
         yield DataFile(path, content, options)
 
 

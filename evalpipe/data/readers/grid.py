@@ -8,6 +8,7 @@ from evalpipe.core.columns import folded
 from evalpipe.core.errors import UsageError
 from evalpipe.core.table import Batch
 from evalpipe.data.readers import headers
+from evalpipe.data.readers.advice import Advice, ReadError
 from evalpipe.data.readers.files import FileOptions
 from evalpipe.data.readers.headers import known_names
 from evalpipe.data.readers.reading import Reading
@@ -101,7 +102,7 @@ def _with_no_header(
         reading.notes.append(f"{place}{opening[filled.pop(0)][0]} is a title, and is left out")
     number, cells = opening[filled[0]]
     headers.check_is_no_header(f"{place}{number}", cells[: width(cells)], columns)
-    return _names("`columns`", list(columns)), opening[filled[0] :]
+    return _names("the given columns", list(columns)), opening[filled[0] :]
 
 
 def _under_header(
@@ -118,7 +119,8 @@ def _under_header(
         reading.notes.append(f"{place}{number} is the header; the text above it is left out")
     if not known_names(cells) and not options.header:
         to_try = headers.columns_to_try(cells[: width(cells)])
-        reading.advice = f"If the file has no header, name its columns, as in {to_try}."
+        advice = Advice("If the file has no header, name its columns, as in {}.", "columns", to_try)
+        reading.advice = advice.for_spec()
     return _names(f"{place}{number}", cells[: width(cells)]), body
 
 
@@ -139,11 +141,11 @@ def _names(place: str, cells: list[str]) -> list[str]:
     return names
 
 
-def _ragged(place: str, found: int, wanted: int, options: FileOptions) -> UsageError:
+def _ragged(place: str, found: int, wanted: int, options: FileOptions) -> ReadError:
     cause = "the separator" if found > wanted else "a line break"
     fix = "name the extra column" if found > wanted else "add separators for its empty cells"
-    return UsageError(
-        f"{place}: the row has {found} {'field' if found == 1 else 'fields'} "
-        f"and {'`columns`' if options.columns else 'the header'} has {wanted}. "
-        f"Put quotes around a cell that holds {cause}, or {fix}."
+    return ReadError(
+        f"{place}: the row has {found} {'field' if found == 1 else 'fields'} and",
+        Advice("{}", "columns") if options.columns else "the header",
+        f"has {wanted}. Put quotes around a cell that holds {cause}, or {fix}.",
     )

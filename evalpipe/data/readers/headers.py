@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import chain, zip_longest
 
 from evalpipe.core.columns import OTHER_NAMES, folded
-from evalpipe.core.errors import UsageError
 from evalpipe.core.values import preview
+from evalpipe.data.readers.advice import Advice, ReadError
 
 _KNOWN = {"id", *OTHER_NAMES, *chain.from_iterable(OTHER_NAMES.values())}
 _NUMBER = re.compile(r"[-+]?[$€£]?\d[\d.,:/ -]*%?")
@@ -28,32 +28,33 @@ def check_header(place: str, header: list[str], body: list[list[str]]) -> None:
     if body and _spans_two_rows(header, body[0]):
         names = [below or above for above, below in zip_longest(header, body[0], fillvalue="")]
         listed = ", ".join(name or f"column_{number}" for number, name in enumerate(names, 1))
-        raise UsageError(
-            f"{place}: the header takes two rows. Make one of them, such as: {listed}. "
-            "If the second is data, set `header: true`."
+        raise ReadError(
+            f"{place}: the header takes two rows. Make one of them, such as: {listed}.",
+            Advice("If the second is data, set {}.", "header", True),
         )
     if not known_names(header) and (cell := _like_its_column(header, body)):
-        raise UsageError(
-            f'{place}: this line looks like data, and not a header: it has "{preview(cell, 60)}". '
-            f"Name the columns, as in {columns_to_try(header)}. "
-            "If it is the header, set `header: true`."
+        raise ReadError(
+            f'{place}: this line looks like data, and not a header: it has "{preview(cell, 60)}".',
+            Advice("Name the columns, as in {}.", "columns", columns_to_try(header)),
+            Advice("If it is the header, set {}.", "header", True),
         )
 
 
-def columns_to_try(cells: list[str]) -> str:
-    """For a table whose first row is this. Its first sentence is taken for the input."""
+def columns_to_try(cells: list[str]) -> list[str]:
+    """Names for a table with this first row. Its first sentence is taken for the input."""
     names = [f"column_{number}" for number in range(1, len(cells) + 1)]
     first = next((place for place, cell in enumerate(cells) if _SENTENCE.match(cell.strip())), 0)
     names[first : first + 2] = ["input", "expected"]
-    return f"columns: [{', '.join(names[: len(cells)])}]"
+    return names[: len(cells)]
 
 
 def check_is_no_header(place: str, cells: list[str], columns: Sequence[str]) -> None:
     same = {folded(cell) for cell in cells} == set(map(folded, columns))
     if same or known_names(cells) >= min(2, len(cells)):
-        raise UsageError(
-            f"{place}: this line is a header, and `columns` is for a table that has none. "
-            "Remove `columns`, and use `rename` to give its columns other names."
+        raise ReadError(
+            f"{place}: this line is a header.",
+            Advice("Remove {}, which is for a table that has none.", "columns"),
+            "A spec can give its columns other names with `rename`.",
         )
 
 

@@ -7,14 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalpipe.core.errors import UsageError
 from evalpipe.core.table import Batch, Row, batch_of, rows_of
 from evalpipe.core.values import dumps, loads, preview
+from evalpipe.data.readers.advice import Advice, ReadError
 from evalpipe.data.readers.files import DataFile
 from evalpipe.data.readers.headers import known_names
-from evalpipe.data.readers.nested import path_to_questions, records_in
+from evalpipe.data.readers.nested import choose_records, paths_to_questions, records_in, step_to
 from evalpipe.data.readers.reading import LONGEST, Reading, too_deep, too_long
 
 _MOST_SPARSE_COLUMNS = 500
@@ -95,56 +96,75 @@ def _parse(text: str, path: Path, first: int) -> Any:
 
 def read_json(reading: Reading, source: DataFile) -> None:
     """Add an object a line, or the rows in a document: a list, an object's one list, or columns."""
-    path, found = source.path, documents(source)
+    path = source.path
+    found = documents(source)
     if records := source.options.records:
         places = ((f"{path}:{line}: $" if line else f"{path}: $", value) for line, value in found)
         picked = (row for place, value in places for row in records_in(value, records, place))
         add_records(reading, f"{path}, item ", enumerate(picked, 1))
         return
     opening = list(islice(found, 2))
-    rows, outer = _rows_in(opening[0][1], source) if len(opening) == 1 else (None, "")
-    if rows is None:
+    if not opening:
+        return
+    first = opening[0][1]
+    listed = _rows_in(first, source) if len(opening) == 1 else None
+    if listed is None:
         add_records(reading, f"{path}:", chain(opening, found))
+        _advise_if_nested(reading, path, first, "")
     else:
-        add_records(reading, f"{path}, item ", enumerate(rows, 1))
-    first = rows[0] if rows else opening[0][1] if opening else None
-    if outer is not None and (inner := path_to_questions(first)):
-        reading.nested = inner.removeprefix(".")
-        reading.advice = (
-            f"{path} has its questions inside other objects. For a row for each, set "
-            f'`records: "{(outer + inner).removeprefix(".")}"`.'
-        )
+        add_records(reading, f"{path}, item ", enumerate(listed.rows, 1))
+        if listed.rows and listed.path is not None:
+            _advise_if_nested(reading, path, listed.rows[0], listed.path)
 
 
-def _rows_in(document: Any, source: DataFile) -> tuple[list[Any] | None, str | None]:
-    """The rows, if it is more than one row, and the `records` path to them if there is one."""
-    if not isinstance(document, dict):
-        return (document, "[*]") if isinstance(document, list) else (None, "")
-    if source.suffix != ".json":
-        return None, ""
-    lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
-    tables = [key for key, value in lists.items() if isinstance(value[0], dict)]
+def _advise_if_nested(reading: Reading, file: Path, row: Any, path_to_row: str) -> None:
+    if inner := paths_to_questions(row):
+        paths = [path_to_row + path for path in inner]
+        advice = choose_records("For a row for each, set {}.", paths)
+        reading.advice = f"{file} has its questions inside other objects. {advice.for_spec()}"
+        reading.nested = inner[0].removeprefix(".")
+
+
+class _Listed(NamedTuple):
+    """The rows of one document, with their `records` path. Rows stored as columns have none."""
+
+    rows: list[Any]
+    path: str | None
+
+
+def _rows_in(document: Any, source: DataFile) -> _Listed | None:
+    """None if the document is itself one row."""
+    if isinstance(document, list):
+        return _Listed(document, "[*]")
+    if not isinstance(document, dict) or source.suffix != ".json":
+        return None
     if document.keys() - {"index"} == {"columns", "data"}:
         raise UsageError(f'{source.path} is in pandas\' orient "split". Use orient="records".')
+    lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
+    tables = [key for key, value in lists.items() if isinstance(value[0], dict)]
     is_columns = len(lists) == len(document) > 1 and len(set(map(len, lists.values()))) == 1
     if is_columns and len(tables) < len(lists):
-        return rows_of(lists), None
+        return _Listed(rows_of(lists), None)
+    paths = [f"{step_to(key)}[*]" for key in tables]
     if len(tables) > 1:
-        longest = max(tables, key=lambda key: len(lists[key]))
-        raise UsageError(
-            f"{source.path} holds several lists of rows: {', '.join(tables)}. "
-            f'Choose one, as in `records: "{longest}[*]"`.'
+        raise ReadError(
+            f"{source.path} holds several lists of rows: {', '.join(tables)}.",
+            choose_records("Choose one, with {}.", paths),
         )
-    if not tables and document and all(isinstance(value, dict) for value in document.values()):
+    if tables:
+        return _Listed(lists[tables[0]], paths[0])
+    if document and all(isinstance(value, dict) for value in document.values()):
         labels = {tuple(own) for own in document.values()}
         if known_names(list(document)) and len(labels) == 1:  # columns, as pandas writes them
-            return rows_of({name: list(own.values()) for name, own in document.items()}), None
-        inner = (path_to_questions(document) or ".*").removeprefix(".")
-        raise UsageError(
-            f"{source.path} is no list of rows. If its values are the rows, or hold them, set "
-            f'`records: "{inner}"`. From pandas, use orient="records".'
+            columns = {name: list(own.values()) for name, own in document.items()}
+            return _Listed(rows_of(columns), None)
+        paths = paths_to_questions(document) or ["*"]
+        raise ReadError(
+            f"{source.path} is no list of rows.",
+            choose_records("If its values are the rows, or hold them, set {}.", paths),
+            'From pandas, use orient="records".',
         )
-    return (lists[tables[0]], f"{tables[0]}[*]") if tables else (None, "")
+    return None
 
 
 def add_records(reading: Reading, place: str, records: Iterator[tuple[int, Any]]) -> None:
@@ -158,10 +178,11 @@ def add_records(reading: Reading, place: str, records: Iterator[tuple[int, Any]]
         names = set(reading.table.columns).union(*some)
         if len(names) > max(_MOST_SPARSE_COLUMNS, 10 * max(map(len, some))):
             file = place.removesuffix(" item ").rstrip(":, ")
-            raise UsageError(
-                f"{file}: the rows have over {len(names) - 1:,} "
-                "different keys, and each has only a few. If each row stands under a key of its "
-                'own, set `records: "*"`, or in a list `records: "[*].*"`.'
+            raise ReadError(
+                f"{file}: the rows have over {len(names) - 1:,} different keys, and each has only "
+                "a few.",
+                Advice("If each row stands under a key of its own, set {},", "records", "*"),
+                Advice("or in a list {}.", "records", "[*].*"),
             )
         return batch_of(some)
 

@@ -1,24 +1,31 @@
 """The rows inside a nested JSON document, and the `records` path that picks them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from evalpipe.core.columns import candidates
-from evalpipe.core.errors import UsageError, suggest
+from evalpipe.core.errors import suggest
 from evalpipe.core.paths import Step, steps_in
 from evalpipe.core.table import Row
 from evalpipe.core.values import preview
+from evalpipe.data.readers.advice import Advice, ReadError
 
 _DEEPEST_SEARCH = 4
+_MOST_PATHS = 10
+"""How many paths a message offers."""
 
 
 def records_in(document: Any, text: str, place: str) -> Iterator[Any]:
     """Each has the plain fields of the objects around it. A path to a list picks its items."""
     steps, rest = steps_in(text if text.startswith(("$", "[")) else f".{text}")
     if rest:
-        message = f'`records` takes keys, [*] and [N], as in "data[*].rows[*]", and not "{rest}".'
-        raise UsageError(message, ("records",))
+        raise ReadError(
+            Advice('{} takes keys, [*] and [N], as in "data[*].rows[*]",', "records"),
+            f'and not "{rest}".',
+            key=("records",),
+        )
     return _walk(document, steps, {}, place)
 
 
@@ -40,15 +47,15 @@ def _walk(value: Any, steps: list[Step], outer: Row, place: str) -> Iterator[Any
     elif isinstance(step, int) and isinstance(value, list) and -len(value) <= step < len(value):
         yield from _walk(value[step], rest, outer, f"{place}[{step}]")
     else:
-        raise UsageError(f"{place} {_why_not(step, value)}", ("records",))
+        raise ReadError(place, *_why_not(step, value), key=("records",))
 
 
-def _why_not(step: Step, value: Any) -> str:
+def _why_not(step: Step, value: Any) -> list[str | Advice]:
     if isinstance(step, str) and isinstance(value, dict):
-        return f'has no "{step}", which `records` names.{suggest(step, value)}'
+        return [f'has no "{step}",', Advice("which {} names." + suggest(step, value), "records")]
     if isinstance(step, str) and isinstance(value, list):
-        return f'is a list, so `records` needs [*] before "{step}".'
-    return f"is {preview(repr(value), 40)}, where `records` expects more."
+        return [Advice("is a list, so {} needs [*] before", "records"), f'"{step}".']
+    return [f"is {preview(repr(value), 40)},", Advice("where {} expects more.", "records")]
 
 
 def _is_plain(value: Any) -> bool:
@@ -66,15 +73,33 @@ def _merged(outer: Row, inner: Row) -> Row:
     return merged
 
 
-def path_to_questions(value: Any, depth: int = 0) -> str | None:
-    """If a row has no input, the path from it to a list of objects that have one."""
-    if not isinstance(value, dict) or depth > _DEEPEST_SEARCH:
-        return None
-    if candidates("input", value):
-        return "" if depth else None
-    for key, item in value.items():
-        first, each = (item[0], "[*]") if isinstance(item, list) and item else (item, "")
-        inner = path_to_questions(first, depth + 1)
-        if inner is not None and (each or inner):
-            return (f".{key}" if re.fullmatch(r"[^.\[\]*]+", key) else f"['{key}']") + each + inner
-    return None
+def paths_to_questions(row: Any) -> list[str]:
+    """If a row has no input, the paths from it to lists of objects that have one."""
+    if not isinstance(row, dict) or candidates("input", row):
+        return []
+    return list(islice(_paths_from(row, 1), _MOST_PATHS))
+
+
+def _paths_from(holder: dict[str, Any], depth: int) -> Iterator[str]:
+    if depth > _DEEPEST_SEARCH:
+        return
+    for key, item in holder.items():
+        is_list = isinstance(item, list) and bool(item)
+        first = item[0] if is_list else item
+        if not isinstance(first, dict):
+            continue
+        step = step_to(key) + ("[*]" if is_list else "")
+        if not candidates("input", first):
+            yield from (step + rest for rest in _paths_from(first, depth + 1))
+        elif is_list:
+            yield step
+
+
+def step_to(key: str) -> str:
+    """The step of a path that picks this key."""
+    return f".{key}" if re.fullmatch(r"[^.\[\]*]+", key) else f"['{key}']"
+
+
+def choose_records(text: str, paths: Sequence[str]) -> Advice:
+    """Advice to set `records` to one of these paths."""
+    return Advice(text, "records", *(path.removeprefix(".") for path in paths[:_MOST_PATHS]))

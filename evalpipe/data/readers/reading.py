@@ -2,11 +2,9 @@
 
 import bisect
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, TextIO, TypeVar
+from typing import Any, TypeVar
 
 from evalpipe.core.errors import UsageError
 from evalpipe.core.table import Batch, Table
@@ -86,30 +84,3 @@ def _too_deep(cells: list[Any]) -> int | None:
         if not level:
             return None
     return level[0][0]
-
-
-@contextmanager
-def open_text(
-    path: Path, encoding: str | None = None, name: Path | None = None
-) -> Iterator[TextIO]:
-    """The file as text with its line ends as they are. Messages call it `name`, if given."""
-    is_utf8 = (encoding or "utf8").lower().replace("-", "") == "utf8"
-    try:
-        with path.open(encoding="utf-8-sig" if is_utf8 else encoding, newline="") as file:
-            yield file
-    except UnicodeError:
-        raise not_text(name or path, encoding) from None
-    except LookupError as error:
-        if type(error) is not LookupError:
-            raise
-        raise UsageError(f'"{encoding}" is not an encoding. Try cp1252 or utf-16.') from None
-    except OSError as error:
-        raise UsageError(f"{name or path} can't be read: {error.strerror}.") from None
-
-
-def not_text(path: Path, encoding: str | None = None) -> UsageError:
-    return UsageError(
-        f"{path} is not {encoding or 'UTF-8'} text. Save it as UTF-8. For a dataset, you can "
-        "instead name the `encoding` that it was saved in: Windows uses utf-16, or cp1252 for "
-        "Western languages, gb18030 for Chinese and shift_jis for Japanese."
-    )

@@ -21,6 +21,7 @@ from xlsxwriter.utility import xl_rowcol_to_cell
 
 from evalpipe.core.errors import UsageError, suggest
 from evalpipe.data.readers import grid
+from evalpipe.data.readers.advice import Advice, ReadError
 from evalpipe.data.readers.files import DataFile
 from evalpipe.data.readers.headers import known_names
 from evalpipe.data.readers.reading import Reading
@@ -73,7 +74,8 @@ def _only_sheet(book: CalamineWorkbook, path: Path, reading: Reading) -> str:
     if len(filled) < 2:
         return (filled or names)[0]
     if len(usual) != 1:
-        raise UsageError(f"{path} has several sheets. Set `sheet` to one of: {', '.join(filled)}.")
+        choose = Advice("Set {} to one of: " + ", ".join(filled) + ".", "sheet")
+        raise ReadError(f"{path} has several sheets.", choose)
     reading.notes.append(f'{path}: only the sheet "{usual[0]}" is read')
     return usual[0]
 

@@ -10,6 +10,7 @@ from evalpipe.core.errors import UsageError
 from evalpipe.core.table import rows_of
 from evalpipe.data.frames import frame_batches
 from evalpipe.data.parquet import ParquetReader
+from evalpipe.data.readers.advice import Advice, ReadError
 from evalpipe.data.readers.delimited import read_delimited
 from evalpipe.data.readers.files import CODECS, DataFile, FileOptions, opened
 from evalpipe.data.readers.json_files import add_records, read_json
@@ -55,7 +56,9 @@ def read_files(paths: Iterable[Path], options: FileOptions | None = None) -> Rea
 def _read_file(reading: Reading, file: DataFile) -> None:
     path, suffix, options = file.path, file.suffix, file.options
     if options.records and suffix not in JSON:
-        raise UsageError(f"`records` is for JSON, which {path} is not.", ("records",))
+        raise ReadError(
+            Advice("{} is for JSON,", "records"), f"which {path} is not.", key=("records",)
+        )
     if options.columns and suffix in (*JSON, *_PARQUET):
         raise UsageError(f"{path} names its own columns. Use `rename`.", ("columns",))
     if suffix in _DELIMITED:

@@ -11,8 +11,9 @@ from evalpipe.core.columns import folded
 from evalpipe.core.errors import UsageError, suggest
 from evalpipe.core.table import rows_of
 from evalpipe.core.values import as_label, as_text, composed, preview
+from evalpipe.data.readers.advice import advice_as_options
 from evalpipe.data.readers.files import FileOptions
-from evalpipe.data.readers.reading import Reading, not_text
+from evalpipe.data.readers.reading import Reading
 from evalpipe.data.readers.sources import read_files
 from evalpipe.results.labels import words
 from evalpipe.results.labels.pairs import new_labels
@@ -100,18 +101,10 @@ def read_sheet(
 
 
 def _read(path: Path, options: FileOptions) -> Reading:
-    """The readers advise keys of a spec, where this command has options."""
     if not path.is_file():
         raise UsageError(f"There is no file {path}.")
-    try:
+    with advice_as_options(("sheet", "encoding")):
         return read_files([path], options)
-    except UsageError as error:
-        if str(error) == str(not_text(path, options.encoding)):
-            raise UsageError(
-                f"{path} is not {options.encoding or 'UTF-8'} text. Save it as UTF-8, or name its "
-                "encoding, such as --encoding cp1252 or --encoding utf-16."
-            ) from None
-        raise UsageError(str(error).replace("Set `sheet` to", "Add --sheet with")) from None
 
 
 def _notes(line: Line) -> list[str]:
