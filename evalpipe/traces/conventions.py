@@ -32,6 +32,7 @@ _OUTPUT_TOKENS = (
     "gen_ai.usage.output_tokens",
     "gen_ai.usage.completion_tokens",
 )
+TOKEN_COUNTS = (*_INPUT_TOKENS, *_OUTPUT_TOKENS)
 _MODELS = (
     "llm.model_name",
     "gen_ai.request.model",

@@ -1,10 +1,14 @@
 import base64
 import json
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pandas as pd
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
+from opentelemetry.trace import StatusCode
 from spans import GEN_AI, START, otlp, steps
 from support import questions, verdict
 
@@ -86,6 +90,71 @@ def test_every_format_gives_the_same_trace_once(tmp_path, name):
     wanted |= {"input": "Where is it?", "output": "In Oslo.", "context": ["It is in Oslo."]}
     assert {key: trace[key] for key in wanted} == wanted
     assert trace["start"].timestamp() == START + 86400
+
+
+def test_the_console_exporter_keeps_gen_ai_messages_and_the_cause_of_an_error():
+    with Path("spans.json").open("w") as file:
+        provider = TracerProvider()
+        provider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter(out=file)))
+        tracer = provider.get_tracer("app")
+        with tracer.start_as_current_span("chat", attributes=GEN_AI) as span:
+            span.set_status(StatusCode.ERROR, "the reply was cut")
+            found = {
+                "gen_ai.operation.name": "retrieval",
+                "gen_ai.retrieval.documents": json.dumps([{"id": "a", "content": "A passage."}]),
+            }
+            tracer.start_span("search", attributes=found).end()
+    ep.traces.import_file("spans.json")
+    (trace,) = ep.traces.records(False)
+    assert (trace["input"], trace["output"]) == ("Where is it?", "In Oslo.")
+    assert (trace["context"], trace["error"]) == (["A passage."], "the reply was cut")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        {f"attributes.{name}": value for name, value in GEN_AI.items()},
+        {"attributes.gen_ai": {"input": {"messages": GEN_AI["gen_ai.input.messages"]}}},
+    ],
+)
+def test_gen_ai_messages_in_a_table(cells):
+    pd.DataFrame([{"trace_id": "a1", "span_id": "b2"} | cells]).to_csv("spans.csv")
+    ep.traces.import_file("spans.csv")
+    assert list(ep.traces.events()["input"]) == ["Where is it?"]
+
+
+@pytest.mark.parametrize("retyped", [str.upper, str.title])
+def test_a_header_in_another_case(retyped):
+    phoenix().rename(columns=retyped).to_csv("spans.csv")
+    ep.traces.import_file("spans.csv")
+    (trace,) = ep.traces.records(False)
+    assert (trace["input"], trace["seconds"], trace["tokens"]) == ("Where is it?", 3, 10)
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "said"),
+    [
+        ("attributes.llm.input_messages", "[{'message.role': 'us", "may be cut short"),
+        ("attributes.llm.token_count.prompt", "10,0", 'should be a number, not "10,0"'),
+        ("context.span_id", "1.23457E+15", "has been rounded"),
+        ("context.span_id", "", "has no span id"),
+        ("start_time", "11/12/2023 22:13", '"start_time" should be a time'),
+    ],
+)
+def test_a_cell_that_a_spreadsheet_spoilt_is_named(column, cell, said):
+    spans = phoenix().astype(object)
+    spans.loc[2, column] = cell
+    spans.to_csv("spans.csv")
+    with pytest.raises(ep.UsageError, match=f"spans.csv:4: .*{said}"):
+        ep.traces.import_file("spans.csv")
+
+
+@pytest.mark.parametrize("duration", [float("inf"), None, "n/a"])
+def test_a_duration_that_is_no_number_is_named(project, duration):
+    document = jaeger(steps())
+    document["data"][0]["spans"][1]["duration"] = duration
+    with pytest.raises(ep.UsageError, match='"duration" should be a whole number'):
+        ep.traces.import_file(project.write("spans.json", json.dumps(document)))
 
 
 def test_a_file_of_something_else_is_refused(project):

@@ -75,7 +75,7 @@ def _only_sheet(book: CalamineWorkbook, path: Path, reading: Reading) -> str:
         return (filled or names)[0]
     if len(usual) != 1:
         choose = Advice("Set {} to one of: " + ", ".join(filled) + ".", "sheet")
-        raise ReadError(f"{path} has several sheets.", choose)
+        raise ReadError(f"{path} has several sheets, and only one can be read.", choose)
     reading.notes.append(f'{path}: only the sheet "{usual[0]}" is read')
     return usual[0]
 
