@@ -2,18 +2,20 @@
 
 import math
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
 from evalpipe.core.errors import Misfit, RowError
+from evalpipe.core.score import Score
 from evalpipe.core.values import as_label, as_text, dumps, preview, unpacked
 from evalpipe.evaluators.registry import Family, code_metric
 
 family = Family("retrieval")
 
 _GRADE_KEYS = ("relevance", "grade", "rel", "relevant", "is_relevant", "label", "score")
+_SHOWN_CHARACTERS = 200
 _SEPARATOR = re.compile(r"[,;|\t\n]")
 _UNREAD_LIST = re.compile(r"(?:array|tensor)?[\[({].*[\])}]", re.DOTALL)
 
@@ -25,9 +27,9 @@ class Ranking(NamedTuple):
     """
 
     hits: list[tuple[int, float]]
-    grades: list[float]
+    grades: dict[str, float]
     k: int | None
-    retrieved: int
+    retrieved: list[str]
 
 
 def _id(item: Any) -> str:
@@ -92,20 +94,35 @@ def _check_one_id(cell: Any, other_cell: Any, others: Collection[str]) -> None:
 
 def _ranking(retrieved_ids: Any, relevant_ids: Any, k: int | None) -> Ranking | None:
     retrieved, relevant = unpacked(retrieved_ids), unpacked(relevant_ids)
-    ranked, grades = list(map(_id, _items(retrieved))), _grades(relevant)
+    ranked = list(map(_id, _items(retrieved)))
+    grades = _grades(relevant)
     _check_one_id(retrieved, relevant, grades)
     _check_one_id(relevant, retrieved, ranked)
     unseen = dict(grades)  # an id that is retrieved twice counts once
     hits = [(rank, unseen.pop(item)) for rank, item in enumerate(ranked[:k], 1) if item in unseen]
-    return Ranking(hits, list(grades.values()), k, len(ranked)) if grades else None
+    return Ranking(hits, grades, k, ranked) if grades else None
+
+
+def _why_no_hit(ranking: Ranking) -> str:
+    """Shows an id of each side, since the same document may be written in two ways."""
+    if not ranking.retrieved:
+        return "nothing was retrieved"
+    for rank, item in enumerate(ranking.retrieved, 1):
+        if item in ranking.grades:
+            return f"the first relevant id is at rank {rank}, and k is {ranking.k}"
+    retrieved = ranking.retrieved[0][:_SHOWN_CHARACTERS]
+    relevant = next(iter(ranking.grades))[:_SHOWN_CHARACTERS]
+    return f'no id matches: the first retrieved is "{retrieved}", the first relevant "{relevant}"'
 
 
 def _ranking_metric(score: Callable[[Ranking], float]) -> Callable[[Ranking], float]:
     def measure(
         retrieved_ids: Any, relevant_ids: Any, *, k: Annotated[int, Field(ge=1)] | None = None
-    ) -> float | None:
+    ) -> float | Score | None:
         ranking = _ranking(retrieved_ids, relevant_ids, k)
-        return ranking and score(ranking)
+        if ranking is None:
+            return None
+        return score(ranking) or Score(0.0, explanation=_why_no_hit(ranking))
 
     family.register(
         score.__name__, lambda **params: code_metric(measure, params), measure, score.__doc__
@@ -122,7 +139,7 @@ def recall_at_k(ranking: Ranking) -> float:
 @_ranking_metric
 def precision_at_k(ranking: Ranking) -> float:
     """The share of the first `k` places that hold a relevant id. Empty places count against it."""
-    return len(ranking.hits) / (ranking.k or ranking.retrieved or 1)
+    return len(ranking.hits) / (ranking.k or len(ranking.retrieved) or 1)
 
 
 @_ranking_metric
@@ -146,8 +163,9 @@ def average_precision(ranking: Ranking) -> float:
 @_ranking_metric
 def ndcg(ranking: Ranking) -> float:
     """The grades retrieved, discounted by log2(rank + 1), as a share of the best ranking's."""
-    ideal = enumerate(sorted(ranking.grades, reverse=True)[: ranking.k], 1)
-    found, best = (
-        sum(g / math.log2(rank + 1) for rank, g in hits) for hits in (ranking.hits, ideal)
-    )
-    return found / best
+    ideal = enumerate(sorted(ranking.grades.values(), reverse=True)[: ranking.k], 1)
+    return _discounted(ranking.hits) / _discounted(ideal)
+
+
+def _discounted(hits: Iterable[tuple[int, float]]) -> float:
+    return sum(grade / math.log2(rank + 1) for rank, grade in hits)

@@ -142,6 +142,22 @@ def test_retrieval(name, k, retrieved, relevant, score):
     assert found.score == pytest.approx(score, abs=5e-4)
 
 
+@pytest.mark.parametrize(
+    "name", ["recall_at_k", "precision_at_k", "hit_rate", "mrr", "average_precision", "ndcg"]
+)
+def test_a_retrieval_score_of_0_says_why(name):
+    rankings = [["./docs/a.md", "./docs/b.md"], ["x", "y", "docs/a.md"], [], ["docs/a.md"]]
+    rows = [{"retrieved_ids": ids, "relevant_ids": ["docs/a.md"]} for ids in rankings]
+    scores = ep.evaluate(rows, [ep.builtin(name, k=2)]).scores
+    assert list(scores["score"] > 0) == [False, False, False, True]
+    assert list(scores["explanation"].fillna("")) == [
+        'no id matches: the first retrieved is "./docs/a.md", the first relevant "docs/a.md"',
+        "the first relevant id is at rank 3, and k is 2",
+        "nothing was retrieved",
+        "",
+    ]
+
+
 def test_ids_in_one_cell_are_not_silently_one_id():
     with pytest.raises(ep.RowError, match="is read as one id"):
         ep.builtin("mrr").evaluate({"retrieved_ids": ["a"], "relevant_ids": "a; b"})
