@@ -29,6 +29,7 @@ from evalpipe.generate.passages import Passage
 from evalpipe.generate.screening import REASONS, Screen
 from evalpipe.llm.model import Model
 from evalpipe.report import wording
+from evalpipe.results.run import Run
 
 TAG = "model-written"
 
@@ -54,7 +55,7 @@ class Order:
 
 @dataclass
 class _Writer:
-    """One test set in the writing. Its rounds share one command, and so one budget."""
+    """Writes one test set. Its rounds share one command, and so one budget."""
 
     order: Order
     command: Command
@@ -64,14 +65,14 @@ class _Writer:
     requests: dict[str, int] = field(default_factory=lambda: {"sent": 0, "replayed": 0})
     notes: list[str] = field(default_factory=list)
 
+    def kind_at(self, place: int) -> str:
+        """The kinds take turns, by a passage's place in the sample."""
+        return self.order.kinds[place % len(self.order.kinds)]
+
     def plan_for(self, some: list[Passage], start: int) -> Plan:
-        """`start` is the place of the first in the sample, by which the kinds take turns."""
-        kinds, styles, model = self.order.kinds, _KINDS["styles"], Model.of(self.order.model)
-        rows = []
-        for place, passage in enumerate(some, start):
-            kind, style = kinds[place % len(kinds)], styles[int(passage.key, 16) % len(styles)]
-            asked = {"kind": kind, "task": _KINDS["tasks"][kind], "style": style}
-            rows.append({"section": passage.section, "passage": passage.text, **asked})
+        """`start` is the place of the first in the sample."""
+        model = Model.of(self.order.model)
+        rows = (_request(passage, self.kind_at(place)) for place, passage in enumerate(some, start))
         prompt = (_PROMPTS / "request.txt").read_text(encoding="utf-8").rstrip()
         document = {
             "name": "test set",
@@ -85,8 +86,17 @@ class _Writer:
         spec = forms.validated(forms.with_named_models(document))
         return plan(Builder(Names(Path()), self.command).pipeline(spec), self.command)
 
-    def write_from(self, some: list[Passage], start: int) -> None:
-        (run,) = execute([self.plan_for(some, start)], self.command)
+    def write(self, sampled: list[Passage], first_plan: Plan) -> int:
+        """Try further passages for those that are dropped. Gives the number that were tried."""
+        tried = 0
+        while some := sampled[tried : tried + self.order.rows - len(self.rows)]:
+            planned = self.plan_for(some, tried) if tried else first_plan
+            self._keep_replies(self._run(planned), some, tried)
+            tried += len(some)
+        return tried
+
+    def _run(self, planned: Plan) -> Run:
+        (run,) = execute([planned], self.command)
         summary = run.summary
         self.spent.add(Usage(cost=summary["spent"]))
         self.requests["sent"] += summary["requests"]["sent"]
@@ -98,11 +108,17 @@ class _Writer:
             raise Stop(
                 f"no test set was stored: {why}. Run it again to go on; the replies are kept."
             )
-        for passage, sample in zip(some, rows_of(run.reader("rows").read()), strict=True):
-            if sample.get("target_error"):
+        return run
+
+    def _keep_replies(self, run: Run, some: list[Passage], start: int) -> None:
+        # Only these columns: a row's trace is many times the size of its reply.
+        batches = run.reader("rows").batches(["output", "target_error"])
+        results = (row for batch in batches for row in rows_of(batch))
+        for place, (passage, result) in enumerate(zip(some, results, strict=True), start):
+            if result.get("target_error"):
                 self.screen.dropped["failed"] += 1
-            elif self.screen.keeps(reply := _parsed(sample["output"]), passage):
-                self.rows.append(_row(passage, sample["kind"], reply))
+            elif self.screen.keeps(reply := _parsed(result["output"]), passage):
+                self.rows.append(_row(passage, self.kind_at(place), reply))
 
 
 def write_test_set(
@@ -117,19 +133,19 @@ def write_test_set(
     with Command(options, ["generate", name]) as command:
         writer = _Writer(order, command)
         facts = {"files": sample.files, "passages": sample.total, "unread": sample.unread}
-        estimate = Estimator(command).estimate(writer.plan_for(sample.passages[: order.rows], 0))
+        first_plan = writer.plan_for(sample.passages[: order.rows], 0)
+        estimate = Estimator(command).estimate(first_plan)
         tell(_estimate_note(estimate, sample))
         if options.dry_run:
             return facts | {"estimate": {key: estimate[key] for key in ("rows", "tokens", "cost")}}
-        tried = 0
-        while some := sample.passages[tried : tried + order.rows - len(writer.rows)]:
-            writer.write_from(some, tried)
-            tried += len(some)
+        tried = writer.write(sample.passages, first_plan)
     dropped = dict(writer.screen.dropped)
     why = "; ".join(f"{count:,} as {REASONS[key]}" for key, count in dropped.items() if count)
     if not writer.rows:
         raise Stop(f"no test set was stored, since every question was dropped: {why}.")
-    notes = [*dict.fromkeys(writer.notes), *([f"dropped {why}"] if why else [])]
+    notes = list(dict.fromkeys(writer.notes))
+    if why:
+        notes.append(f"dropped {why}")
     if len(writer.rows) < order.rows:
         cause = "there are no more passages" if tried == sample.total else "too many were dropped"
         kept = wording.plural(len(writer.rows), "row")
@@ -163,8 +179,11 @@ def _sample(order: Order) -> passages.Sample:
 
 def _files_in(folder: Path) -> list[Path]:
     """Hidden ones are left out, as they are by a glob."""
-    files = (path for path in folder.rglob("*") if path.is_file())
-    return sorted(f for f in files if not any(p[0] == "." for p in f.relative_to(folder).parts))
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.is_file() and not any(part[0] == "." for part in path.relative_to(folder).parts)
+    )
 
 
 def _unread_notes(sample: passages.Sample) -> list[str]:
@@ -183,6 +202,17 @@ def _estimate_note(estimate: dict[str, Any], sample: passages.Sample) -> str:
     )
     requests = wording.plural(estimate["stages"][1]["to_compute"], "request")
     return f"{found}: {requests} to send {price}, and one more for each question that is dropped"
+
+
+def _request(passage: Passage, kind: str) -> Row:
+    """The variables of the prompt."""
+    styles = _KINDS["styles"]
+    return {
+        "section": passage.section,
+        "passage": passage.text,
+        "task": _KINDS["tasks"][kind],
+        "style": styles[int(passage.key, 16) % len(styles)],
+    }
 
 
 def _parsed(output: Any) -> Any:

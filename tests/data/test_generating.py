@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -168,6 +169,31 @@ def test_a_model_that_always_fails_stores_nothing(project, server):
     assert "no such model" in process.communicate()[1]
     assert process.returncode > 0
     assert len(ep.datasets.list()) == 0
+
+
+@pytest.mark.large
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak from /proc")
+def test_memory_grows_little_with_the_rows(project, server):
+    server.script = writes
+    project.write(
+        "measure.py",
+        f"""
+        from pathlib import Path
+        import evalpipe as ep
+
+        ep.datasets.generate("faq", "documents.jsonl", {server.model()}, 10**6)
+        Path("status").write_text(Path("/proc/self/status").read_text())
+        """,
+    )
+
+    def peak_kilobytes(rows):
+        project.write("documents.jsonl", [{"text": article(f"t{n}", 1)} for n in range(rows)])
+        shutil.rmtree("outputs", ignore_errors=True)
+        project.python("measure.py")
+        assert ep.datasets.info("faq")["rows"] == rows
+        return int(re.search(r"VmHWM:\s*(\d+)", Path("status").read_text())[1])
+
+    assert (peak_kilobytes(25_000) - peak_kilobytes(5_000)) / 20_000 < 11
 
 
 def test_other_kinds(project, server):
