@@ -1,5 +1,6 @@
 """Stored datasets, and test sets that a model writes from documents. `evalpipe.datasets`."""
 
+import builtins
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -33,10 +34,12 @@ def generate(
     from evalpipe.generate.writing import Order, write_test_set
 
     patterns = [documents] if isinstance(documents, str | Path) else documents
-    order = Order(patterns, model, rows, [kind] if isinstance(kind, str) else kind, seed, max_cost)
-    options = Options(outputs_folder(outputs), False, refresh=refresh, progress=sys.stderr.isatty())
-    told: Any = []
-    info = write_test_set(
-        name, order, [tags] if isinstance(tags, str) else tags, options, told.append
+    kinds = [kind] if isinstance(kind, str) else kind
+    tags = [tags] if isinstance(tags, str) else tags
+    order = Order(patterns, model, rows, kinds, seed, max_cost)
+    options = Options(
+        outputs_folder(outputs), save=False, refresh=refresh, progress=sys.stderr.isatty()
     )
-    return info | {"notes": [*told, *info["notes"]]}
+    early_notes: builtins.list[str] = []
+    info = write_test_set(name, order, tags, options, early_notes.append)
+    return info | {"notes": [*early_notes, *info["notes"]]}

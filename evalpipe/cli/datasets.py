@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from evalpipe.cli.output import Json, Limit, Outputs, note, option, report
 from evalpipe.cli.traces import Attributes, Contains, Ids, Since, Source, Until, filters_of
 from evalpipe.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from evalpipe.generate.writing import Order
 
 Tags = Annotated[list[str] | None, option("A tag to add. May be repeated.", "--tag")]
 FromRun = Annotated[str | None, option("Take a run's rows and outputs.", metavar="RUN")]
@@ -17,6 +20,10 @@ Encoding = Annotated[str | None, option("A text file's encoding. Default: UTF-8.
 Columns = Annotated[str | None, option("Column names, for a table with no header.", metavar="A,B")]
 Header = Annotated[bool, option("Take the first line for the header.", "--header")]
 Records = Annotated[str | None, option("The path to a JSON document's rows.", metavar="PATH")]
+Version = Annotated[int | None, option("Default: the latest.")]
+
+_DEFAULT_ROWS = 100
+_SHOWN_COLUMNS = 6
 
 
 def _store(
@@ -40,7 +47,7 @@ def _store(
         return write(name, rows, tags, outputs, **reading)
 
 
-def _stored(info: dict[str, Any], json: bool) -> None:
+def _report_stored(info: dict[str, Any], json: bool) -> None:
     for text in info.get("notes", ()):
         note(text)
     report(info, json, f"{info['name']} version {info['version']} has {info['rows']:,} rows.")
@@ -65,7 +72,7 @@ def datasets_create(
     api_base: Annotated[
         str | None, option("Its address, if it is your own server.", metavar="URL")
     ] = None,
-    rows: Annotated[int, typer.Option(min=1, help="How many it is to write.")] = 100,
+    rows: Annotated[int, typer.Option(min=1, help="How many it is to write.")] = _DEFAULT_ROWS,
     max_cost: Annotated[float | None, typer.Option(min=0, help="In dollars.")] = None,
     plan: Annotated[bool, option("Only estimate the cost.", "--plan")] = False,
     refresh: Annotated[bool, option("Ask for new replies.", "--refresh")] = False,
@@ -99,15 +106,14 @@ def datasets_create(
       evalpipe datasets create faq --from-documents "docs/**/*.md" --model openai/gpt-6-luna
       evalpipe datasets create production --from-traces --since 7d --sample 0.1 --unique
     """
-    from evalpipe.data import datasets
-    from evalpipe.traces import api
-
+    files = files or []
+    tags = tags or []
     kinds = [each for text in kind or () for each in text.split(",")]
     reading = _reading(sheet, encoding, columns, header, records)
     filters = filters_of(ids, None, since, until, contains, attributes, source)
     is_of_traces = from_traces or from_events
     for_traces = (filters, sample != 1, unique, limit, expected, conversations)
-    for_documents = (model, api_base, rows != 100, max_cost is not None, plan, refresh)
+    for_documents = (model, api_base, rows != _DEFAULT_ROWS, max_cost is not None, plan, refresh)
     if any(for_traces) and not is_of_traces:
         raise UsageError("Filters go with --from-traces or --from-events.")
     if any(for_documents) and not from_documents:
@@ -115,55 +121,88 @@ def datasets_create(
     if sum(map(bool, (from_documents, is_of_traces, from_run, reading))) > 1:
         own = "".join(f" --{key} goes with a FILE." for key in reading)
         raise UsageError(f"Give one source of rows.{own}")
-    if from_documents:  # a shell may have expanded the glob into further arguments
-        order = {"documents": [*from_documents, *(files or ())], "rows": rows, "seed": seed}
-        order |= {"kinds": kinds or ["question"], "max_cost": max_cost}
-        _generate(name, order, model, api_base, tags or (), plan, refresh, json, outputs)
-    elif len(files or ()) > (not is_of_traces) or len(kinds) > is_of_traces:
-        raise UsageError("Give one FILE, or a glob in quotes. Traces take no FILE, and one --kind.")
+
+    if from_documents:
+        from evalpipe.generate.writing import Order
+
+        documents = [*from_documents, *files]  # a shell may have expanded the glob into arguments
+        order = Order(
+            documents, _writer(model, api_base), rows, kinds or ["question"], seed, max_cost
+        )
+        info = _generate(name, order, tags, plan, refresh, outputs)
     elif is_of_traces:
-        choice = (from_events, sample, seed, unique, limit, expected, tags or (), outputs)
-        filters |= {"kind": kinds[0]} if kinds else {}
-        _stored(api.to_dataset(name, *choice, conversations, **filters), json)
+        from evalpipe.traces import api
+
+        if files or len(kinds) > 1:
+            raise UsageError("Traces take no FILE, and one --kind.")
+        if kinds:
+            filters["kind"] = kinds[0]
+        info = api.to_dataset(
+            name,
+            events=from_events,
+            rate=sample,
+            seed=seed,
+            unique=unique,
+            limit=limit,
+            expected=expected,
+            tags=tags,
+            outputs=outputs,
+            conversations=conversations,
+            **filters,
+        )
     else:
+        from evalpipe.data import datasets
+
+        if len(files) > 1:
+            raise UsageError("Give one FILE, or a glob in quotes.")
+        if kinds:
+            raise UsageError("--kind goes with --from-documents, --from-traces or --from-events.")
         file = files[0] if files else None
-        _stored(_store(datasets.create, name, file, from_run, reading, tags or (), outputs), json)
+        info = _store(datasets.create, name, file, from_run, reading, tags, outputs)
+
+    if plan:
+        report(info, json, "Nothing was sent.")
+    else:
+        _report_stored(info, json)
+
+
+def _writer(model: str | None, api_base: str | None) -> dict[str, str]:
+    """The settings of the model that writes a test set."""
+    if not model:
+        raise UsageError("--from-documents needs a --model, such as openai/gpt-6-luna.")
+    return {"name": model, "api_base": api_base} if api_base else {"name": model}
 
 
 def _generate(
     name: str,
-    order: dict[str, Any],
-    model: str | None,
-    api_base: str | None,
+    order: "Order",
     tags: Sequence[str],
     is_plan: bool,
     refresh: bool,
-    json: bool,
     outputs: Path | None,
-) -> None:
+) -> dict[str, Any]:
     from evalpipe.core.files import outputs_folder
     from evalpipe.engine.pipeline import Options
-    from evalpipe.generate.writing import Order, write_test_set
+    from evalpipe.generate.writing import write_test_set
 
-    if not model:
-        raise UsageError("--from-documents needs a --model, such as openai/gpt-6-luna.")
-    settings = {"name": model} | ({"api_base": api_base} if api_base else {})
     options = Options(
-        outputs_folder(outputs), False, refresh=refresh, progress=True, dry_run=is_plan
+        outputs_folder(outputs), save=False, refresh=refresh, progress=True, dry_run=is_plan
     )
-    found = write_test_set(name, Order(model=settings, **order), tags, options, note)
-    if is_plan:
-        report(found, json, "Nothing was sent.")
-    else:
-        _stored(found, json)
+    return write_test_set(name, order, tags, options, note)
 
 
 def _reading(
     sheet: str | None, encoding: str | None, columns: str | None, header: bool, records: str | None
 ) -> dict[str, Any]:
     names = columns and [name.strip() for name in columns.strip("[]").split(",")]
-    given = {"sheet": sheet, "encoding": encoding, "columns": names, "header": header}
-    return {key: value for key, value in (given | {"records": records}).items() if value}
+    given = {
+        "sheet": sheet,
+        "encoding": encoding,
+        "columns": names,
+        "header": header,
+        "records": records,
+    }
+    return {key: value for key, value in given.items() if value}
 
 
 def datasets_add(
@@ -185,7 +224,8 @@ def datasets_add(
     from evalpipe.data import datasets
 
     reading = _reading(sheet, encoding, columns, header, records)
-    _stored(_store(datasets.add, name, file, from_run, reading, tags or (), outputs), json)
+    info = _store(datasets.add, name, file, from_run, reading, tags or (), outputs)
+    _report_stored(info, json)
 
 
 def datasets_list(
@@ -210,7 +250,7 @@ def datasets_list(
 
 def datasets_show(
     name: str,
-    version: Annotated[int | None, option("Default: the latest.")] = None,
+    version: Version = None,
     limit: Limit = 10,
     json: Json = False,
     outputs: Outputs = None,
@@ -225,18 +265,16 @@ def datasets_show(
     info = datasets.info(name, version, outputs)
     stored = ParquetReader(datasets.path_of(name, version, outputs))
     rows = rows_of(stored.take(range(min(limit or len(stored), len(stored)))))
-    _stored(info | {"data": rows}, json)
+    _report_stored(info | {"data": rows}, json)
     if not json:
-        table(
-            info["columns"][:6],
-            ([preview(cell, 60) for cell in list(row.values())[:6]] for row in rows),
-        )
+        shown = info["columns"][:_SHOWN_COLUMNS]
+        table(shown, ([preview(row[column], 60) for column in shown] for row in rows))
 
 
 def datasets_export(
     name: str,
     file: Path,
-    version: Annotated[int | None, option("Default: the latest.")] = None,
+    version: Version = None,
     json: Json = False,
     outputs: Outputs = None,
 ) -> None:

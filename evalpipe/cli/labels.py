@@ -88,7 +88,8 @@ def import_(
     from evalpipe.results.store import find_run
 
     load_environment()
-    found, label_set = find_run(run, outputs, sure=True), LabelSet(name, outputs)
+    found = find_run(run, outputs, sure=True)
+    label_set = LabelSet(name, outputs)
     options = ImportOptions(
         file=FileOptions(sheet=sheet, encoding=encoding),
         mapping=read_mapping(word_map or []),

@@ -1,5 +1,6 @@
 """The commands for traces."""
 
+from collections import Counter
 from itertools import islice
 from typing import Annotated, Any
 
@@ -20,17 +21,27 @@ Source = Annotated[str | None, option('"imported", or the name or id of a run.')
 
 
 def filters_of(
-    ids: Any, kind: Any, since: Any, until: Any, contains: Any, attributes: Any, source: Any
-) -> Any:
+    ids: list[str] | None,
+    kind: str | None,
+    since: str | None,
+    until: str | None,
+    contains: str | None,
+    attributes: list[str] | None,
+    source: str | None,
+) -> dict[str, Any]:
+    """The filters that were given, as keywords of `ep.traces`."""
     if any("=" not in pair for pair in attributes or ()):
         raise UsageError("--attribute takes KEY=VALUE.")
-    pairs = dict(pair.split("=", 1) for pair in attributes or ())
-    given = {"ids": ids, "kind": kind, "since": since, "until": until, "contains": contains}
-    return {
-        key: value
-        for key, value in (given | {"attributes": pairs, "source": source}).items()
-        if value
+    given = {
+        "ids": ids,
+        "kind": kind,
+        "since": since,
+        "until": until,
+        "contains": contains,
+        "attributes": dict(pair.split("=", 1) for pair in attributes or ()),
+        "source": source,
     }
+    return {key: value for key, value in given.items() if value}
 
 
 def traces_import(
@@ -41,14 +52,14 @@ def traces_import(
     """Store the spans of OTLP JSON, Jaeger JSON, or a table as Phoenix exports."""
     from evalpipe.traces import api
 
-    each = [api.import_file(file, outputs) for file in files]
-    counts = {key: sum(found.get(key, 0) for found in each) for own in each for key in own}
+    counts = Counter[str]()
+    for file in files:
+        counts.update(api.import_file(file, outputs))
     if others := counts.get("not_spans"):
         note(f"documents of logs or metrics, which were left out: {others:,}")
     known = f"; {counts['duplicates']:,} were there already" if counts["duplicates"] else ""
-    report(
-        counts, json, f"Imported {counts['spans']:,} spans of {counts['traces']:,} traces{known}."
-    )
+    told = f"Imported {counts['spans']:,} spans of {counts['traces']:,} traces{known}."
+    report(dict(counts), json, told)
 
 
 def traces_list(
@@ -72,9 +83,8 @@ def traces_list(
     from evalpipe.core.values import preview
     from evalpipe.traces import api
 
-    records = api.records(
-        events, outputs, **filters_of(ids, kind, since, until, contains, attributes, source)
-    )
+    filters = filters_of(ids, kind, since, until, contains, attributes, source)
+    records = api.records(events, outputs, **filters)
     found = list(islice(records, (page - 1) * limit, page * limit or None))
     if next(records, None):
         note(f"there are more: --page {page + 1}, or --limit 0 for all")

@@ -70,7 +70,7 @@ class _Answer:
 def read_sheet(
     run: Run, path: Path, label_set: LabelSet, options: ImportOptions, outputs: str | Path | None
 ) -> Sheet:
-    """If anything is wrong it raises, and names the lines."""
+    """What the sheet would add to the set. Raises UsageError with the lines that are wrong."""
     reading = _read(path, options.file)
     table = reading.table.renamed({name: folded(name) for name in reading.table.columns})
     if not len(table):
@@ -211,7 +211,8 @@ class _SampleFinder:
         self.padded = {each.lstrip("0") or "0": each for each in run.ids if each.startswith("0")}
 
     def sample(self, line: Line) -> int:
-        row, trials = self._row(line["row_id"]), self.run.n_trials
+        row = self._row(line["row_id"])
+        trials = self.run.n_trials
         trial = as_label(line.get("trial")) or ("0" if trials == 1 else "")
         if not trial.isdecimal() or int(trial) >= trials:
             raise UsageError(f'"trial" should be from 0 to {trials - 1}, not "{trial}".')
