@@ -24,6 +24,8 @@ from evalpipe.core.errors import Key, UsageError, suggest
 _SUFFIXES = (".yaml", ".yml")
 _MARK = "__file"
 
+_Composition = tuple[dict[str, Any], list[tuple[Key, YamlFile]]]
+
 
 @dataclass
 class Composed:
@@ -35,7 +37,7 @@ class Composed:
     document: dict[str, Any]
     files: list[tuple[Key, YamlFile]]
     overrides: list[Override]
-    """Those that chose no group, and so are yet to be applied."""
+    """The overrides that chose no group, and so are yet to be applied."""
 
 
 @dataclass
@@ -45,7 +47,7 @@ class Composer:
     main: YamlFile
     _files: dict[str, YamlFile | UsageError] = field(default_factory=dict)
     _groups: dict[str, list[str]] = field(default_factory=dict)
-    _done: dict[tuple[str, ...], tuple[Any, Any]] = field(default_factory=dict)
+    _done: dict[tuple[str, ...], _Composition] = field(default_factory=dict)
 
     def compose(self, overrides: Sequence[Override]) -> Composed:
         self._follow(self.main.path.stem, self.main)
@@ -63,7 +65,8 @@ class Composer:
         return Composed(document, files, rest)
 
     def _is_choice(self, override: Override) -> bool:
-        options = self._groups.get(group := override.name.partition("@")[0])
+        group = override.name.partition("@")[0]
+        options = self._groups.get(group)
         if options is None:
             return False
         values = override.value if isinstance(override.value, list) else [override.value]
@@ -80,14 +83,14 @@ class Composer:
             return
         self._files[name] = file
         entries = file.value.get("defaults") if isinstance(file.value, dict) else None
-        if isinstance(entries, list):
-            for entry in entries:
-                for text in entry if isinstance(entry, dict) else [str(entry)]:
-                    path = re.sub(r"^(optional |override )+|@.*|\.ya?ml$", "", text)
-                    path = (
-                        path[1:] if path.startswith("/") else (Path(name).parent / path).as_posix()
-                    )
-                    self._add_group(path) if isinstance(entry, dict) else self._add_file(path)
+        if not isinstance(entries, list):
+            return
+        for entry in entries:
+            if isinstance(entry, dict):
+                for group in entry:
+                    self._add_group(_path_in_defaults(group, name))
+            else:
+                self._add_file(_path_in_defaults(str(entry), name))
 
     def _add_file(self, name: str) -> None:
         paths = (self.main.path.parent / f"{name}{suffix}" for suffix in _SUFFIXES)
@@ -104,11 +107,12 @@ class Composer:
             for option in options:
                 self._add_file(f"{group}/{option}")
 
-    def _with_hydra(self, choices: Sequence[str]) -> tuple[Any, Any]:
+    def _with_hydra(self, choices: Sequence[str]) -> _Composition:
         import hydra
         from omegaconf import OmegaConf
 
-        literals, files = Literals(), list(self._files.values())
+        literals = Literals()
+        files = list(self._files.values())
         with tempfile.TemporaryDirectory() as temporary:
             # Deep enough for a defaults list to climb out with "..".
             folder = Path(temporary, *self.main.path.resolve().parent.parts[1:])
@@ -120,19 +124,26 @@ class Composer:
                 with _own_hydra(), hydra.initialize_config_dir(str(folder), version_base="1.3"):
                     config = hydra.compose(f"{self.main.path.stem}.yaml", list(choices))
             except Exception as error:
-                text = re.split(r"Config search path|\n\s+full_key", str(error.__cause__ or error))[
-                    0
-                ]
-                raise UsageError(
-                    f"Hydra can't compose it: {' '.join(text.split())}", ("defaults",)
-                ) from None
+                cause = str(error.__cause__ or error)
+                text = re.split(r"Config search path|\n\s+full_key", cause)[0]
+                message = f"Hydra can't compose it: {' '.join(text.split())}"
+                raise UsageError(message, ("defaults",)) from None
         document = OmegaConf.to_container(config)
-        used = [(key[:-1], files[int(text)]) for key, text in leaves(document) if _is_mark(key[-1])]
-        for _, file in used:
-            if isinstance(file, UsageError):
-                raise file
+        used = []
+        for key, text in leaves(document):
+            if _is_mark(key[-1]):
+                file = files[int(text)]
+                if isinstance(file, UsageError):
+                    raise file
+                used.append((key[:-1], file))
         used.sort(key=lambda item: item[1] is not self.main)
         return expanded(literals.restored(_unmarked(document))), used
+
+
+def _path_in_defaults(entry: str, holder: str) -> str:
+    """The path from the main file's folder to what an entry in the file `holder` names."""
+    path = re.sub(r"^(optional |override )+|@.*|\.ya?ml$", "", entry)
+    return path[1:] if path.startswith("/") else (Path(holder).parent / path).as_posix()
 
 
 def _for_hydra(override: Override) -> str:

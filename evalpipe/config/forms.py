@@ -1,5 +1,6 @@
-"""A spec's short forms, and from its long form to the checked Spec or to an error that helps."""
+"""Writes out a spec's short forms, validates it, and describes both forms as a JSON Schema."""
 
+import re
 import typing
 from collections.abc import Iterator
 from typing import Any
@@ -38,7 +39,11 @@ def expanded(document: dict[str, Any]) -> dict[str, Any]:
 def _entry(value: Any, key: str) -> Any:
     if isinstance(value, dict):
         return {k: v for k, v in value.items() if v is not None or k not in ("inputs", "params")}
-    return {} if value is None else value if isinstance(value, list | int) else {key: value}
+    if value is None:
+        return {}
+    if isinstance(value, list | int):  # a mistake, which validation reports
+        return value
+    return {key: value}
 
 
 def _named(items: list[Any]) -> Iterator[tuple[str, Any]]:
@@ -47,8 +52,10 @@ def _named(items: list[Any]) -> Iterator[tuple[str, Any]]:
         if isinstance(item, dict) and "use" in item:
             entry = {key: value for key, value in item.items() if key != "name"}
             pairs = [(item.get("name") or _name_of(item["use"]), entry)]
+        elif isinstance(item, dict):
+            pairs = list(item.items())
         else:
-            pairs = list(item.items()) if isinstance(item, dict) else [(_name_of(item), item)]
+            pairs = [(_name_of(item), item)]
         for name, entry in pairs:
             if name in seen:
                 message = f'"{name}" names two evaluators. Give one another name.'
@@ -61,19 +68,18 @@ def _name_of(use: Any) -> str:
     if isinstance(use, str):
         return use.rpartition(":")[2]
     use = getattr(use, "func", use)
-    return str(getattr(use, "name", None) or getattr(use, "__name__", type(use).__name__)).strip(
-        "<>"
-    )
+    name = getattr(use, "name", None) or getattr(use, "__name__", type(use).__name__)
+    return str(name).strip("<>")
 
 
 def with_named_models(document: dict[str, Any]) -> dict[str, Any]:
     """Moves settings under `model` or `judge` into `models`, leaving a name in their place."""
     long = dict(document)
     for role in ("judge", "model"):
-        if isinstance(settings := long.get(role), dict) and isinstance(
-            long.get("models", {}), dict
-        ):
-            name, models = settings.get("name"), long.get("models", {})
+        settings = long.get(role)
+        models = long.get("models", {})
+        if isinstance(settings, dict) and isinstance(models, dict):
+            name = settings.get("name")
             known = models.get(name, {}) if isinstance(name, str) else {}
             params = {**known.get("params", {}), **(settings.get("params") or {})}
             own = known | settings | {"name": known.get("name", name), "params": params}
@@ -89,7 +95,8 @@ def validated(document: dict[str, Any]) -> Spec:
     except ValidationError as error:
         # A misspelt key is also a missing one, and the misspelling is what to report.
         problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    key, kind = problem["loc"], problem["type"]
+    key = problem["loc"]
+    kind = problem["type"]
     place = ".".join(map(str, key))
     if kind == "extra_forbidden":
         inside = f" in {'.'.join(map(str, key[:-1]))}" if key[:-1] else ""
@@ -98,15 +105,15 @@ def validated(document: dict[str, Any]) -> Spec:
         raise UsageError(f"`{place}` is missing.", key)
     if kind == "value_error":
         raise UsageError(f"`{place}` {problem['msg'].removeprefix('Value error, ')}.", key)
-    message = (
-        problem["msg"].removeprefix("Input ").split(" or instance of")[0].partition(", unable")[0]
-    )
+    message = problem["msg"].removeprefix("Input ")
+    message = re.split(" or instance of|, unable", message)[0]
     got = "" if isinstance(problem["input"], dict | list) else f", not {problem['input']!r}"
     raise UsageError(f"`{place}` {message.replace('valid dictionary', 'mapping')}{got}.", key)
 
 
 def _hint(key: Key, value: Any) -> str:
-    name, known = str(key[-1]), _keys_at(key[:-1])
+    name = str(key[-1])
+    known = _keys_at(key[:-1])
     if is_secret(name, value) and "api_key_env" in known:
         return " Keep the key in a variable, and name that in api_key_env."
     if "params" in known and not closest(name, known):

@@ -30,10 +30,9 @@ def resolved(document: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     whole = _resolve(hidden)
 
     def keep(_: Key, value: Any) -> Any:
-        is_variable = isinstance(value, str) and _VARIABLE.search(value)
-        return (
-            _VARIABLE.sub(lambda match: literals.token(match[0]), value) if is_variable else value
-        )
+        if isinstance(value, str) and _VARIABLE.search(value):
+            return _VARIABLE.sub(lambda match: literals.token(match[0]), value)
+        return value
 
     try:
         kept = _resolve(rewritten(hidden, keep))

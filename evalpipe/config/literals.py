@@ -42,7 +42,10 @@ class Literals:
         return f"__literal{len(self._values) - 1}__"
 
     def hidden(self, document: Any, key: Key = ()) -> Any:
-        """A prompt that is nothing but `${vars.x}` is the one that is looked up."""
+        """The document with tokens for its rows and prompts.
+
+        A prompt that is nothing but `${vars.x}` or `${oc.env:X}` is left to be looked up.
+        """
 
         def hide(key: Key, value: Any) -> Any:
             is_rows = key[-2:] == ("dataset", "rows") and isinstance(value, list)

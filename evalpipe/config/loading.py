@@ -46,9 +46,9 @@ class Places:
         except UsageError as error:
             message = str(error)
             is_placed = not error.key or ":" in message.partition(" ")[0]
-            raise UsageError(
-                message if is_placed else f"{self._find(error.key)}: {message}"
-            ) from None
+            if not is_placed:
+                message = f"{self._find(error.key)}: {message}"
+            raise UsageError(message) from None
 
     def _find(self, key: Key) -> str:
         key = tuple(map(str, key))
@@ -71,8 +71,11 @@ def _line_of(key: Key, found: Key, file: YamlFile, line: int) -> int:
     wanted = str(key[len(found)]).strip("{}") if len(key) > len(found) else ""
     if wanted and (str(key[-1]).startswith("{") or found == ("evaluators",)):
         lines = file.text.splitlines()[line - 1 :]
-        forms_ = (f"{{{wanted}}}", f"{{{{ {wanted} }}}}") if "{" in str(key[-1]) else (wanted,)
-        return line + next((n for n, text in enumerate(lines) if any(f in text for f in forms_)), 0)
+        is_variable = "{" in str(key[-1])
+        spellings = ["{" + wanted + "}", "{{ " + wanted + " }}"] if is_variable else [wanted]
+        for number, text in enumerate(lines, line):
+            if any(spelling in text for spelling in spellings):
+                return number
     return line
 
 
@@ -92,16 +95,13 @@ def load_plans(path: Path, texts: Sequence[str], command: Command) -> tuple[list
     main = YamlFile(path, "", {"dataset": str(path)}, {(): 1}) if is_data else YamlFile.read(path)
     if not isinstance(main.value, dict):
         raise UsageError(f"{path}:1: a spec should have keys such as `dataset` and `evaluators`.")
-    composer, builder = (
-        Composer(main),
-        Builder(Names(Path() if is_data else path.parent), command),
-    )
+    composer = Composer(main)
+    builder = Builder(Names(Path() if is_data else path.parent), command)
     places = Places([((), main)])
     plans = []
     used = set()
     builds = []
-    combinations = overrides.sweep(texts)
-    for given in combinations:
+    for given in overrides.sweep(texts):
         with places.named():
             composed = composer.compose(given)
             places.files = composed.files
@@ -112,19 +112,23 @@ def load_plans(path: Path, texts: Sequence[str], command: Command) -> tuple[list
             builds.append(_build(document, given, builder))
             plans.append(plan(builds[-1](None), command))
             used |= _used(composed.overrides, document, plans[-1])
-    for name in {o.name for o in places.overrides if o.key[0] in ("model", "judge", "vars")} - used:
-        hint = (
-            ' Pass it to the target, as in params: {model: "${model}"}.' if name == "model" else ""
-        )
-        raise UsageError(
-            f"The override of `{name}` would change nothing: {path} never uses it.{hint}"
-        )
+    _check_used(places.overrides, used, path)
     if any(each.pipeline.env != plans[0].pipeline.env for each in plans):
         plans = [
             replace(each, replan=partial(_replan, build, each.session, command))
             for each, build in zip(plans, builds, strict=True)
         ]
     return plans, places
+
+
+def _check_used(given: list[Override], used: set[str], path: Path) -> None:
+    for override in given:
+        name = override.name
+        if override.key[0] in ("model", "judge", "vars") and name not in used:
+            message = f"The override of `{name}` would change nothing: {path} never uses it."
+            if name == "model":
+                message += ' Pass it to the target, as in params: {model: "${model}"}.'
+            raise UsageError(message)
 
 
 def _replan(build: Build, session: Session, command: Command) -> Plan:

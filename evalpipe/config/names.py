@@ -27,6 +27,12 @@ def start_afresh() -> None:
     _added_to_path.clear()
 
 
+def _add_to_path(folder: Path) -> None:
+    if (entry := str(folder.resolve())) not in sys.path:
+        sys.path.insert(0, entry)
+        _added_to_path.append(entry)
+
+
 @dataclass(frozen=True)
 class Names:
     """A finder of the files and functions that one spec names.
@@ -81,23 +87,26 @@ class Names:
 
     def _import(self, place: str) -> ModuleType:
         file = self._file_of(place)
-        for folder in [*reversed(self.folders), *[file.parent] * place.endswith(".py")]:
-            if (entry := str(folder.resolve())) not in sys.path:
-                sys.path.insert(0, entry)
-                _added_to_path.append(entry)
-        name = self._module_name(file) if place.endswith(".py") else place
+        for folder in reversed(self.folders):
+            _add_to_path(folder)
+        name = place
+        if place.endswith(".py"):
+            name, root = _module_of(file)
+            _add_to_path(file.parent)
+            _add_to_path(root)
         try:
             if file.is_file() and not _resolves_to(name, file):
                 return _load_file(file)
             return importlib.import_module(name)
         except (Exception, SystemExit) as error:
             if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
-                near = (
-                    self.near(place.replace(".", "/") + ".py").replace(".py", "").replace("/", ".")
-                )
-                near = self._in_src(place) or near
+                near = self._in_src(place) or self._near_module(place)
                 raise UsageError(f'names the module "{place}", which is not found.{near}') from None
             raise UsageError(f"can't import {place}: {described(error)}") from None
+
+    def _near_module(self, place: str) -> str:
+        hint = self.near(place.replace(".", "/") + ".py")
+        return hint.replace(".py", "").replace("/", ".")
 
     def _in_src(self, place: str) -> str:
         stem = place.replace(".", "/")
@@ -118,34 +127,36 @@ class Names:
             raise UsageError(f'names "{place}", which could be {found[0]} or {found[1]}.')
         return found[0] if found else Path()
 
-    def _module_name(self, file: Path) -> str:
-        """A file in a package is imported as part of it, so that its relative imports work."""
-        parts, folder = [file.stem], file.resolve().parent
-        while (folder / "__init__.py").is_file():
-            parts, folder = [folder.name, *parts], folder.parent
-        if str(folder) not in sys.path:
-            sys.path.insert(0, str(folder))
-            _added_to_path.append(str(folder))
-        return ".".join(parts)
-
     def _where(self, text: str) -> str:
-        is_relative = not Path(text).expanduser().is_absolute()
-        return (
-            " beside the spec or in the current folder"
-            if is_relative and len(self.folders) > 1
-            else ""
-        )
+        if Path(text).expanduser().is_absolute() or len(self.folders) == 1:
+            return ""
+        return " beside the spec or in the current folder"
 
     def near(self, text: str) -> str:
+        """A sentence that suggests a file of a similar path, if there is one."""
+        if Path(text).is_absolute():
+            return ""
         pattern = "/".join("*" * len(Path(text).parts[-3:])) + glob.escape(Path(text).suffix)
         near = [
             path.relative_to(folder).as_posix()
             for folder in self.folders
             for depth in (pattern, f"{glob.escape(str(Path(text).parent))}/*")
-            if not Path(text).is_absolute()
             for path in folder.glob(depth)
         ]
         return suggest(text, near) if closest(text, near) else ""
+
+
+def _module_of(file: Path) -> tuple[str, Path]:
+    """A file's name as a module, and the folder to import it from.
+
+    A file in a package is imported as part of it, so that its relative imports work.
+    """
+    parts = [file.stem]
+    folder = file.resolve().parent
+    while (folder / "__init__.py").is_file():
+        parts.insert(0, folder.name)
+        folder = folder.parent
+    return ".".join(parts), folder
 
 
 def _callable(found: Any) -> Any:

@@ -52,7 +52,7 @@ _CUT_SHORT = "If the app builds an index as it loads, make sure that this is not
 
 @dataclass
 class Builder:
-    """The runs of a sweep share one, and so read a dataset that they have in common only once."""
+    """Builds pipelines. The runs of a sweep share a builder, so a common dataset is read once."""
 
     names: Names
     command: Command
@@ -155,8 +155,9 @@ class Builder:
         return Path(name) if name else None
 
     def _dataset(self, spec: DatasetSpec) -> Dataset:
-        key = str(id(spec.rows)) if hasattr(spec.rows, "columns") else repr(spec)
-        if (key := digest(key)) not in self._datasets:
+        # A DataFrame's repr leaves out most of its rows.
+        key = digest(str(id(spec.rows)) if hasattr(spec.rows, "columns") else repr(spec))
+        if key not in self._datasets:
             reading, source, trials = self._read(spec)
             if source.get("id_column") and spec.id is None:
                 spec = spec.model_copy(update={"id": source["id_column"]})
@@ -164,6 +165,7 @@ class Builder:
         return self._datasets[key]
 
     def _read(self, spec: DatasetSpec) -> tuple[Reading, dict[str, Any], int]:
+        """The rows, what to store about their source, and how many trials each row has."""
         if spec.path is not None:
             with at("path"):
                 paths = matching(self.names.pattern(spec.path))
@@ -176,13 +178,12 @@ class Builder:
         if spec.run is not None:
             with at("run"):
                 run = find_run(spec.run, self.outputs, sure=True)
-            has_target = "target" in run.summary["stages"] or run.summary["dataset"].get(
-                "has_target"
-            )
+            summary = run.summary
+            has_target = "target" in summary["stages"] or summary["dataset"].get("has_target")
             source = {
                 "run": run.id,
                 "has_target": bool(has_target),
-                "id_column": run.summary["id_column"],
+                "id_column": summary["id_column"],
             }
             reading = Reading()
             reading.add(f"run {run.id}, line ", run.reader("rows").batches())
@@ -289,12 +290,12 @@ class Builder:
 
     def _options(self, stage: str, spec: StageSpec) -> dict[str, Any]:
         """What targets and evaluators have in common."""
-        inputs, globs = dict(spec.inputs), []
-        for name, source in inputs.items():
-            with at("inputs", name):
-                inputs[name] = (
-                    self._function(stage, source["fn"]) if isinstance(source, dict) else source
-                )
+        inputs = dict(spec.inputs)
+        for name, source in spec.inputs.items():
+            if isinstance(source, dict):
+                with at("inputs", name):
+                    inputs[name] = self._function(stage, source["fn"])
+        globs = []
         for pattern in spec.depends_on:
             with at("depends_on", subject="has a bad depends_on."):
                 found = self.names.pattern(pattern)

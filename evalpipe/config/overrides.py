@@ -20,10 +20,10 @@ _FUNCTIONS = "range|choice|sort|shuffle|tag|interval|glob|int|float|str|bool|jso
 _GRAMMAR = re.compile(rf"""['"\[]|\{{[^{{}}]*:|\{{\}}|({_FUNCTIONS})\(""")
 _LISTS = ("evaluators", "group_by")
 """Here `a,b` is a list: a sweep over these would have nothing to compare."""
-_RIVALS = {
-    "dataset": (*DATASET_SOURCES, "version", "params", *FILE_KEYS),
-    "target": TARGET_KINDS,
-}
+_CHOICES = {"dataset": DATASET_SOURCES, "target": TARGET_KINDS}
+"""The keys of which a block has exactly one."""
+_OF_A_CHOICE = {"dataset": ("version", "params", *FILE_KEYS), "target": ()}
+"""The keys that are removed with it when an override makes another choice."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,11 @@ def _options(text: str) -> list[Override]:
 
 
 def _values(text: str, override: Override) -> list[Any]:
-    """Hydra reads quotes, lists, dicts and functions. Plain text it would refuse or alter."""
+    """The values to run with.
+
+    Hydra reads quotes, lists, dicts and functions. Plain text is read here, since Hydra would
+    refuse or alter it.
+    """
     if _GRAMMAR.match(text) or re.search(r""",(['"\[]|\{[^{}]*:)""", text):
         from hydra.core.override_parser.overrides_parser import OverridesParser
         from hydra.errors import HydraException
@@ -96,7 +100,12 @@ def is_prompt(key: Key) -> bool:
     names = [step for step in key if isinstance(step, str)]
     if names[:2] in (["target", "messages"], ["target", "tools"], ["conversation", "user"]):
         return "file" not in names[-1:]
-    inner = names[3:] if names[:1] == ["evaluators"] else names[2:] if "params" in names else names
+    if names[:1] == ["evaluators"]:
+        inner = names[3:]  # past evaluators.NAME.params
+    elif "params" in names:
+        inner = names[2:]
+    else:
+        inner = names
     wordy = r"(^|_)(prompt|system|template|criteria|rubric|instructions|pattern)s?(_|$)"
     return "file" not in names[-1:] and any(re.search(wordy, name) for name in inner)
 
@@ -105,11 +114,12 @@ def apply(document: dict[str, Any], override: Override) -> dict[str, Any]:
     """The document with the override. The key need not be there, nor in its long form."""
     document = copy.deepcopy(document)
     key = list(override.key)
+    block = str(key[0])
     value = override.value
     if key == ["dataset"] and isinstance(value, str):
         key.append("path")
-    if len(key) > 1 and key[0] in ("model", "judge") and isinstance(document.get(str(key[0])), str):
-        document[str(key[0])] = {"name": document[str(key[0])]}
+    if len(key) > 1 and block in ("model", "judge") and isinstance(document.get(block), str):
+        document[block] = {"name": document[block]}
     if key == ["evaluators"] and isinstance(value, list | str):
         value = _keeping_settings(value, document.get("evaluators"))
     node: Any = document
@@ -122,10 +132,9 @@ def apply(document: dict[str, Any], override: Override) -> dict[str, Any]:
             raise UsageError(f"{override.typed}: the spec has no {override.name} to remove.")
         del node[step]
         return document
-    rivals = _RIVALS.get(str(override.key[0]), ())
-    if len(override.key) <= 2 and step in rivals[:5] and step not in node:
-        for rival in rivals:  # a new source or kind takes the place of the old one
-            node.pop(rival, None)
+    if len(override.key) <= 2 and step in _CHOICES.get(block, ()) and step not in node:
+        for name in (*_CHOICES[block], *_OF_A_CHOICE[block]):
+            node.pop(name, None)
     merges = isinstance(node, dict) and isinstance(node.get(step), dict) and isinstance(value, dict)
     node[step] = node[step] | value if merges and value else value
     return expanded(document)

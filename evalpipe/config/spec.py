@@ -41,7 +41,7 @@ def _listed(value: Any) -> Any:
 
 def _as_variable(value: Any) -> Any:
     """A list or a mapping becomes JSON, as pydantic-settings reads them."""
-    return None if value is None else value if isinstance(value, str) else dumps(value).decode()
+    return value if isinstance(value, str | None) else dumps(value).decode()
 
 
 def _exactly_one(spec: Strict, keys: tuple[str, ...]) -> None:

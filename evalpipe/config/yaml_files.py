@@ -35,11 +35,15 @@ def scalar(text: str, key: Key) -> Any:
     """What unquoted text stands for. In data, names and versions, 1.10 is not 1.1."""
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
-    number = (
-        int(text) if _INTEGER.fullmatch(text) else float(text) if _FLOAT.fullmatch(text) else None
-    )
+    number: float
+    if _INTEGER.fullmatch(text):
+        number = int(text)
+    elif _FLOAT.fullmatch(text):
+        number = float(text)
+    else:
+        return text
     as_written = {"rows", "where"} & set(key[:2]) or key[-1:] in (("version",), ("name",), ("run",))
-    return text if number is None or (as_written and str(number) != text) else number
+    return text if as_written and str(number) != text else number
 
 
 @dataclass
@@ -70,8 +74,10 @@ class YamlFile:
         depth = 0
         event: Any
         for event in yaml.parse(self.text, _LOADER):
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if isinstance(event, yaml.CollectionStartEvent):
+                depth += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                depth -= 1
             if depth > DEEPEST:
                 raise too_deep(f"{self.path}:{event.start_mark.line + 1}: a value")
 
@@ -117,7 +123,8 @@ class YamlFile:
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for name_node, item in node.value:
-            name, line = name_node.value, name_node.start_mark.line + 1
+            name = name_node.value
+            line = name_node.start_mark.line + 1
             if not isinstance(name, str):
                 raise UsageError(
                     f"{self.path}:{line}: put quotes around a text that starts with {{."
@@ -125,8 +132,10 @@ class YamlFile:
             if name in own:
                 raise UsageError(f'{self.path}:{line}: "{name}" is a duplicate key. Keep one.')
             if name == "<<":
-                for part in reversed(item.value) if isinstance(item, yaml.SequenceNode) else [item]:
-                    merged |= self._convert(part, key) if isinstance(part, yaml.MappingNode) else {}
+                parts = item.value if isinstance(item, yaml.SequenceNode) else [item]
+                for part in reversed(parts):
+                    if isinstance(part, yaml.MappingNode):
+                        merged |= self._convert(part, key)
             else:
                 self.lines[*key, name] = line
                 own[name] = self._convert(item, (*key, name))
