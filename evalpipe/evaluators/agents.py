@@ -45,6 +45,10 @@ def differences(found: Any, due: Any, is_subset: bool, path: str = "") -> Iterat
         yield path, f"{_shown(found)}, expected {_shown(due)}"
 
 
+def _is_empty(value: Any) -> bool:
+    return value is None or value == ""
+
+
 def _shown(value: Any) -> str:
     return preview(dumps(value).decode(), 80)  # as JSON, so that 1 and "1" can be told apart
 
@@ -62,7 +66,7 @@ def _expected_calls(expected: Any) -> list[ToolCall]:
 
 
 def _made_calls(output: Any, trace: Any) -> list[ToolCall]:
-    """Those in the output, or if it has none, those that the trace has tool spans for."""
+    """The calls in the output, or if it has none, those that the trace has tool spans for."""
     traced = trace.get("tool_calls", []) if isinstance(trace, dict) else []
     try:
         if items := messages_in(output):
@@ -89,12 +93,12 @@ class _Calls:
     allow_extra: bool = False
 
     def match(self, output: Any, expected: Any = None, trace: Any = None) -> Score | bool | None:
-        has_expected = expected is not None and expected != ""
+        has_expected = not _is_empty(expected)
         if not has_expected and not self.forbid:
             return None
         wanted = self._counted(_expected_calls(expected)) if has_expected else []
         made = _made_calls(output, trace)
-        if not made and (output is None or output == ""):
+        if not made and _is_empty(output):
             return Score(0, explanation="the output is empty")
         for call in made:
             if _is_among(call.name, self.forbid):
@@ -104,16 +108,17 @@ class _Calls:
         return True
 
     def f1(self, output: Any, expected: Any, trace: Any = None) -> Score | None:
-        if expected is None or expected == "":
+        if _is_empty(expected):
             return None
         wanted = self._counted(_expected_calls(expected))
         made = _made_calls(output, trace)
-        if not made and (output is None or output == ""):
+        if not made and _is_empty(output):
             return Score(0, explanation="the output is empty")
         made = self._counted(made)
         right = len(self._pairs(made, wanted))
         told = f"{right} of {len(made)} calls match, of {len(wanted)} that were expected"
-        return Score(2 * right / (len(made) + len(wanted)) if made or wanted else 1, None, told)
+        score = 2 * right / (len(made) + len(wanted)) if made or wanted else 1
+        return Score(score, explanation=told)
 
     def check_only(self, expected: Iterable[Any]) -> None:
         """A misspelt name in `only` would leave out the very calls that are to be checked."""
@@ -144,24 +149,23 @@ class _Calls:
         spare = [call for place, call in enumerate(made) if place not in pairs]
         for place, due in enumerate(wanted):
             if place not in pairs.values():
-                namesakes = (call for call in spare if call.name == due.name)
-                near = min(
-                    (list(self._differences(c, due)) for c in namesakes), key=len, default=[]
+                faults = (
+                    list(self._differences(call, due)) for call in spare if call.name == due.name
                 )
-                told = "".join(
-                    f"; {path or 'the arguments'} is {fault}" for path, fault in near[:3]
-                )
+                nearest = min(faults, key=len, default=[])[:3]
+                told = "".join(f"; {path or 'the arguments'} is {fault}" for path, fault in nearest)
                 return f"no matching call of {due.name}{told}"
         if spare and not self.allow_extra:
             return f"an extra call of {preview(call_text(spare[0]), 200)}"
-        rest = iter(made)
-        for due in wanted if self.ordered else []:
-            if not any(self._fits(call, due) for call in rest):
-                return f"the call of {due.name} is out of order"
+        if self.ordered:
+            rest = iter(made)  # each search goes on from where the last one stopped
+            for due in wanted:
+                if not any(self._fits(call, due) for call in rest):
+                    return f"the call of {due.name} is out of order"
         return None
 
     def _pairs(self, made: list[ToolCall], wanted: list[ToolCall]) -> dict[int, int]:
-        """The most that can be paired: for a made call's place, that of the one that it meets."""
+        """A largest matching: from the index of a call that was made to that of an expected one."""
         fitting = [[n for n, call in enumerate(made) if self._fits(call, due)] for due in wanted]
         pairs: dict[int, int] = {}
 
@@ -180,7 +184,11 @@ class _Calls:
 
 
 def _of_calls(calls: _Calls, fn: Any, needs_expected: bool = True) -> Evaluator:
-    fields = (Field("output"), Field("expected", Any, needs_expected), Field("trace", Any, False))
+    fields = (
+        Field("output"),
+        Field("expected", required=needs_expected),
+        Field("trace", required=False),
+    )
     made = Evaluator(fn, "", fields, bounds=(0, 1), scores=(), cheap=True, reads="messages")
     return replace(made, check_expected=calls.check_only) if calls.only else made
 
@@ -230,10 +238,11 @@ def state_match(
     With `subset`, keys that are not expected don't count. `ignore` lists paths to leave out, such
     as `*.updated_at`. An expected value may be `{any_of: [...]}`.
     """
-    if expected_state is None or expected_state == "":
+    if _is_empty(expected_state):
         return None
-    if state is None or state == "":
+    if _is_empty(state):
         raise RowError('"state" is empty. An environment gives it with a method state()')
+    # As patterns for fnmatch: each path, with its brackets escaped, and whatever is inside it.
     left_out = [each.replace("[", "[[]") + end for each in ignore or () for end in ("", "[.[]*")]
     found = differences(unpacked(state), unpacked(expected_state), subset)
     faults = [

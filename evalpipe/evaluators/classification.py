@@ -27,7 +27,7 @@ _MOST_CELLS = 400_000_000
 class _Counter:
     """A counter of each class's true and false predictions."""
 
-    positive: str | None
+    positive: str
     average: Average
     beta: float
     lists: Lists | None
@@ -56,7 +56,7 @@ class _Counter:
                 f"there are {len(labels):,} different labels. Are the outputs free text?"
             )
         if self.average == "binary":
-            labels = [self.positive or ""]
+            labels = [self.positive]
         places = {label: place for place, label in enumerate(labels)}
         guess, truth = (np.array([places.get(x, -1) for x in side]) for side in (predicted, true))
         flags = np.zeros((len(true), 3, len(labels) + 1), np.int8)
@@ -73,8 +73,8 @@ class _Counter:
             both = f"{preview(sorted(predicted)[:3])} against {preview(sorted(true)[:3])}"
             raise RowError(f"the outputs share no label with the references: {both}")
         labels = predicted | true
-        if self.average == "binary" and self.positive not in labels and len(labels - {""}) > 1:
-            hint = suggest(self.positive or "", sorted(labels - {""}))
+        if self.average == "binary" and self.positive not in labels and len(labels) > 1:
+            hint = suggest(self.positive, sorted(labels))
             raise RowError(f'positive_label "{self.positive}" is in no row.{hint}')
         return self.statistics(output, expected)
 
@@ -83,13 +83,17 @@ class _Counter:
         if self.average == "micro":
             predicted, true, both = (x.sum(-1, keepdims=True) for x in (predicted, true, both))
         weights = true if self.average == "weighted" else (predicted + true > 0)
-        square = self.beta**2
-        wholes = (predicted, true, (square * true + predicted) / (1 + square))
+        wholes = self._denominators(predicted, true)
         return {
             name: (both / np.maximum(whole, 1e-300) * weights).sum(-1)
             / np.maximum(weights.sum(-1), 1e-300)
             for name, whole in zip(_SCORES, wholes, strict=True)
         }
+
+    def _denominators(self, predicted: Any, true: Any) -> tuple[Any, Any, Any]:
+        """What the count of right predictions is divided by, for precision, recall and F-score."""
+        square = self.beta**2
+        return predicted, true, (square * true + predicted) / (1 + square)
 
     def within_row(self, output: list[Any], expected: list[Any]) -> dict[str, Any] | None:
         if not expected:
@@ -102,9 +106,8 @@ class _Counter:
                 "param `lists`: set or position."
             )
         if self.lists == "set":
-            both, square = len(set(predicted) & set(true)), self.beta**2
-            given, due = len(set(predicted)), len(set(true))
-            wholes = (given, due, (square * due + given) / (1 + square))
+            both = len(set(predicted) & set(true))
+            wholes = self._denominators(len(set(predicted)), len(set(true)))
             return {name: both / (whole or 1) for name, whole in zip(_SCORES, wholes, strict=True)}
         if len(output) != len(expected):
             raise RowError(f"{len(output)} predicted labels for {len(expected)} expected ones")
@@ -131,9 +134,8 @@ def precision_recall_f1(
     scores, and `lists` says whether they are a `set` of tags or go by `position`.
     """
     positive = as_label(1 if positive_label is None else positive_label)
-    counter = _Counter(
-        positive, average or ("macro" if positive_label is None else "binary"), beta, lists
-    )
+    average = average or ("macro" if positive_label is None else "binary")
+    counter = _Counter(positive, average, beta, lists)
     options: dict[str, Any] = {"bounds": (0.0, 1.0), "scores": _SCORES, "cheap": True}
     in_rows = Evaluator(counter.within_row, "", fields_of(counter.within_row), **options)
     columns = fields_of(counter.checked, columnar=True)

@@ -19,7 +19,8 @@ from evalpipe.llm.model import Model
 family = Family("embeddings")
 
 LOCAL_MODEL = "Xenova/all-MiniLM-L6-v2"
-_LONGEST, _AT_ONCE = 256, 32
+_MOST_TOKENS = 256
+_AT_ONCE = 32
 _loading = threading.Lock()
 
 
@@ -31,10 +32,12 @@ def _texts(output: list[str], expected: list[Any]) -> list[str]:
 def _cosines(output: list[str], expected: list[Any], vectors: Any) -> list[float | None]:
     unit = np.array(vectors, np.float64, ndmin=2)
     unit /= np.maximum(np.linalg.norm(unit, axis=1, keepdims=True), 1e-300)
-    of = dict(zip(_texts(output, expected), unit, strict=False))
+    by_text = dict(zip(_texts(output, expected), unit, strict=False))
 
     def cosine(text: str, other: Any) -> float:
-        return float(np.clip(of[text] @ of[as_text(other)], 0, 1)) if text in of else 0.0
+        if text not in by_text:
+            return 0.0
+        return float(np.clip(by_text[text] @ by_text[as_text(other)], 0, 1))
 
     return [
         max((cosine(text, item) for item in references(cell)), default=None)
@@ -61,14 +64,15 @@ def _local_model() -> tuple[Any, Any]:
 
     onnxruntime.disable_telemetry_events()
     tokenizer = Tokenizer.from_file(hf_hub_download(LOCAL_MODEL, "tokenizer.json"))
-    tokenizer.enable_truncation(_LONGEST)
+    tokenizer.enable_truncation(_MOST_TOKENS)
     tokenizer.enable_padding()
     weights = hf_hub_download(LOCAL_MODEL, "onnx/model.onnx")
     return tokenizer, onnxruntime.InferenceSession(weights, providers=["CPUExecutionProvider"])
 
 
 def _locally(output: list[str], expected: list[Any]) -> list[float | None]:
-    texts, vectors = _texts(output, expected), []
+    texts = _texts(output, expected)
+    vectors = []
     with _loading:  # the model uses every core by itself
         tokenizer, session = _local_model()
         for start in range(0, len(texts), _AT_ONCE):

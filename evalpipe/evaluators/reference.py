@@ -25,7 +25,8 @@ def entry(name: str) -> dict[str, Any]:
         raise UsageError(f'There is no built-in "{name}".{suggest(name, builtins())}')
     builtin = builtins()[name]
     given = {p.name: p.convert(_EXAMPLES[p.name]) for p in builtin.params if p.required}
-    made = builtin.make(**given | ({"model": "any"} if builtin.family == "embeddings" else {}))
+    own_model = {"model": "any"} if builtin.family == "embeddings" else {}
+    made = builtin.make(**given, **own_model)
     prompter = getattr(made.fn, "prompter", None) if "prompt" not in given else None
     return {
         "name": name,
@@ -41,8 +42,9 @@ def entry(name: str) -> dict[str, Any]:
 
 
 def _param(field: Field, default: Any) -> dict[str, Any]:
-    text = getattr(field.annotation, "__name__", "") if isinstance(field.annotation, type) else ""
-    text = text or str(field.annotation)
+    text = (
+        field.annotation.__name__ if isinstance(field.annotation, type) else str(field.annotation)
+    )
     text = re.sub(r"typing\.|, FieldInfo\(.*\)| \| None$", "", text)
     for wrapper in ("Optional", "Annotated", "Literal"):
         text = re.sub(rf"^{wrapper}\[(.*)\]$", r"\1", text)

@@ -86,5 +86,5 @@ def json_schema(*, schema: dict[str, Any], allow_fence: bool = False) -> Evaluat
     The explanation names the first fault.
     """
     fits = _FitsSchema(schema, allow_fence)
-    assert fits.validator
+    _ = fits.validator  # so that a bad schema is reported before the run
     return Evaluator(fits, "", (Field("output"),), bounds=(0, 1), scores=(), cheap=True)

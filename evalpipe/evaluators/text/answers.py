@@ -23,7 +23,8 @@ def boxed(text: str) -> str | None:
     start = max(text.rfind(r"\boxed{"), text.rfind(r"\fbox{"))
     if start < 0:
         return None
-    opening, depth = text.index("{", start), 0
+    opening = text.index("{", start)
+    depth = 0
     for brace in re.finditer("[{}]", text[opening:]):
         depth += 1 if brace[0] == "{" else -1
         if not depth:

@@ -65,11 +65,13 @@ def _letters(options: list[str]) -> list[str]:
 
 def _meant(item: Any, options: list[str], kind: ReferenceKind | None) -> list[str]:
     """The letters that a reference stands for. Options with the same text are the same option."""
-    letters, text = _letters(options), plainly_typed(as_text(item)).strip()
+    letters = _letters(options)
+    text = plainly_typed(as_text(item)).strip()
     is_count = as_label(item).isdecimal()
     letter = None
     if kind in ("index", "position"):
-        place = int(as_label(item)) - (kind == "position") if is_count else -1
+        first = 1 if kind == "position" else 0
+        place = int(as_label(item)) - first if is_count else -1
         letter = letters[place] if 0 <= place < len(letters) else None
     elif kind == "text":
         letter = _by_text(as_label(item), options)
@@ -116,9 +118,8 @@ def _unmarked(text: str, options: list[str]) -> str | None:
         return _label_if_meant(text, labelled[0], options)
     if (letter := _only_letter(text.partition("\n")[0], letters)) and not labelled:
         return letter
-    if (opening := _OPENS_WITH.match(text)) and _by_text(
-        text[opening.end() :].strip(" -"), options
-    ) == opening[1]:
+    opening = _OPENS_WITH.match(text)
+    if opening and _by_text(text[opening.end() :].strip(" -"), options) == opening[1]:
         return opening[1]
     sentences = re.split(r"(?<=[.!?])\s+(?=\w{2})", text)
     found = {
@@ -133,13 +134,13 @@ def _unmarked(text: str, options: list[str]) -> str | None:
 
 def _label_if_meant(text: str, label: re.Match[str], options: list[str]) -> str | None:
     """The letter of "B) Oslo", unless what follows names another option or argues against it."""
-    letters, rest = _letters(options), text[label.end() :]
+    letters = _letters(options)
+    rest = text[label.end() :]
     sentence = re.split(r"(?<=[.!?])\s|\n", rest)[0]
     opening = _opening(text, letters)
     is_one_of_several = opening and _ANOTHER.match(text, opening.end())
-    is_argued = (_DOUBT.search(sentence) or re.search(r"\bno\b", sentence)) and not _names_one(
-        text, letters
-    )
+    has_doubt = _DOUBT.search(sentence) or re.search(r"\bno\b", sentence)
+    is_argued = has_doubt and not _names_one(text, letters)
     if is_one_of_several or is_argued or _by_text(sentence, options) not in (None, label[1]):
         return None
     return label[1]

@@ -20,7 +20,7 @@ _PATTERN_SECONDS = 1.0
 
 
 def same(one: Any, other: Any) -> bool:
-    """Equal as JSON values: 3 is 3.0 and the order of keys is nothing, but true is not 1."""
+    """Equal as JSON values: 3 is 3.0 and the order of keys is ignored, but true is not 1."""
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(same(one[key], other[key]) for key in one)
     if isinstance(one, list) and isinstance(other, list):
@@ -139,8 +139,10 @@ def numeric_match(
     if wanted.count(None) == len(wanted):
         raise RowError(f'"expected" holds no number: {preview(expected)}')
     found = read_number(output)
-    if found is None or found in wanted:
-        return found is not None
+    if found is None:
+        return False
+    if found in wanted:
+        return True
     if not tolerance or isinstance(found, str):
         return False
     slack = Decimal(str(tolerance))

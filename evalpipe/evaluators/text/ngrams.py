@@ -65,13 +65,15 @@ def _shared(
     ids: NDArray[np.uint64], lengths: Counts, sizes: Counts, orders: Sequence[int]
 ) -> Counts:
     """Sorts keys of (group, n-gram hash, text in the group), so that matches are adjacent."""
-    group_bits, side_bits = len(sizes).bit_length(), int(sizes.max() - 1).bit_length()
+    group_bits = len(sizes).bit_length()
+    side_bits = int(sizes.max() - 1).bit_length()
     groups = np.repeat(np.arange(len(sizes), dtype=np.uint64), sizes)
     sides = np.arange(len(lengths)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     frame = np.repeat(groups << (64 - group_bits) | sides.astype(np.uint64), lengths)
     left = np.repeat(np.cumsum(lengths), lengths) - np.arange(len(ids))
     hash_mask = np.uint64((1 << (64 - group_bits)) - (1 << side_bits))
-    matches, hashes = np.zeros((len(sizes), len(orders)), np.int64), np.zeros_like(ids)
+    matches = np.zeros((len(sizes), len(orders)), np.int64)
+    hashes = np.zeros_like(ids)
     for order in range(1, min(max(orders), len(ids)) + 1):
         count = len(ids) - order + 1
         hashes = (hashes[:count] ^ (hashes[:count] >> 29) ^ ids[order - 1 :]) * _MIX
@@ -89,7 +91,8 @@ def _clipped(keys: NDArray[np.uint64], side_bits: int) -> tuple[NDArray[np.uint6
     if not len(keys):
         return keys, np.zeros(0, np.int64)
     edges = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1], [True]]))
-    runs, counts = keys[edges[:-1]], np.diff(edges)
+    runs = keys[edges[:-1]]
+    counts = np.diff(edges)
     is_first = runs & ((1 << side_bits) - 1) == 0
     same_gram = (runs[1:] ^ runs[:-1]) >> side_bits == 0
     found = np.flatnonzero(same_gram & is_first[:-1])

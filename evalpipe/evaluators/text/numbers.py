@@ -152,7 +152,8 @@ def _plain_numbers(text: str) -> list[Number]:
         elif match["compound"]:
             found.append(match["compound"])
         elif match["citation"] and text.strip() == match[0]:
-            cited.append(Decimal(inner) if (inner := match[0][1:-1]).isdecimal() else inner)
+            inner = match[0][1:-1]
+            cited.append(Decimal(inner) if inner.isdecimal() else inner)
     return found or cited
 
 
@@ -206,9 +207,8 @@ def _evaluated(latex: str) -> Number:
     from math_verify import parse
 
     logging.getLogger("math_verify.parser").setLevel(logging.ERROR)
-    parsed = parse(
-        f"${latex.replace('×', '*')}$", parsing_timeout=None
-    )  # its timeout needs signals
+    # Its timeout needs signals, which work only on the main thread.
+    parsed = parse(f"${latex.replace('×', '*')}$", parsing_timeout=None)
     if not parsed or not getattr(parsed[0], "is_number", False):
         return text
     value = parsed[0].evalf(40)

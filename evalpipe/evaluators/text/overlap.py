@@ -19,7 +19,8 @@ Scores = list[float | None]
 Values = NDArray[np.float64]
 Splitter = Callable[[str], list[str]]
 
-_BLEU_ORDERS, _CHRF_ORDERS = (1, 2, 3, 4), (1, 2, 3, 4, 5, 6)
+_BLEU_ORDERS = (1, 2, 3, 4)
+_CHRF_ORDERS = (1, 2, 3, 4, 5, 6)
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ class _Pairs:
         return order[np.flatnonzero(np.diff(self.rows, prepend=-1))]
 
     def by_row(self, scores: Values, size: int) -> Scores:
-        best, found = self.best(scores), np.full(size, None, object)
+        best = self.best(scores)
+        found = np.full(size, None, object)
         found[self.rows[best]] = scores[best]
         return list(found.tolist())
 
@@ -68,7 +70,8 @@ def _f1(in_output: Counts, in_reference: Counts, in_both: Counts) -> Values:
 
 def _ngram_f1(output: list[str], expected: list[Any], splitter: Splitter, order: int) -> Scores:
     pairs = _Pairs.of(output, expected)
-    return pairs.by_row(_f1(*pairs.count(_split(pairs.texts, splitter)[1], [order])), len(output))
+    _, tokens = _split(pairs.texts, splitter)
+    return pairs.by_row(_f1(*pairs.count(tokens, [order])), len(output))
 
 
 def _rouge_splitter(stem: bool) -> Splitter:
@@ -107,7 +110,8 @@ def rougeL(output: list[str], expected: list[Any], *, stem: bool = False) -> Sco
 def _bleu_statistics(output: list[str], expected: list[Any], tokenize: words.Tokenizer) -> Counts:
     """Per row: the two lengths, then the matching and the total n-grams of each order."""
     groups = [[text, *words.references(cell)] for text, cell in zip(output, expected, strict=True)]
-    split, sizes = words.bleu_tokenizer(tokenize), np.array(list(map(len, groups)), np.int64)
+    split = words.bleu_tokenizer(tokenize)
+    sizes = np.array(list(map(len, groups)), np.int64)
     tokens = Tokens.of_words([split(as_text(text)) for group in groups for text in group])
     firsts = np.cumsum(sizes) - sizes
     own = tokens.lengths[firsts]
@@ -177,6 +181,7 @@ def corpus_chrf(output: list[str], expected: list[Any]) -> Counts:
     """chrF of the whole dataset, as sacreBLEU's, from 0 to 1."""
     pairs = _Pairs.of(output, expected)
     statistics = _chrf_statistics(pairs)
-    best, by_row = pairs.best(_chrf(statistics)), np.zeros((len(output), 18), np.int64)
+    best = pairs.best(_chrf(statistics))
+    by_row = np.zeros((len(output), 3 * len(_CHRF_ORDERS)), np.int64)
     by_row[pairs.rows[best]] = statistics[best]
     return by_row
