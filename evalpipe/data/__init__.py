@@ -1,1 +1,1 @@
-"""Readers, stored datasets and traces."""
+"""Reads users' rows, chooses among them, and stores datasets."""

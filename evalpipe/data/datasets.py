@@ -1,4 +1,4 @@
-"""Stored datasets: named, tagged, and never changed but by a new version."""
+"""Stored datasets: each has a name, tags, and numbered versions that never change."""
 
 import builtins
 import re
@@ -7,9 +7,10 @@ import uuid
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from evalpipe.core.columns import candidates
+from evalpipe.core.dataset import Dataset
 from evalpipe.core.errors import UsageError, suggest
 from evalpipe.core.files import outputs_folder, published
 from evalpipe.core.secrets import load_environment
@@ -42,7 +43,7 @@ def add(
     name: str, data: Any, tags: Sequence[str] = (), outputs: Outputs = None, **reading: Any
 ) -> Info:
     """Make a new version that has the latest one's rows and then these."""
-    path_of(name, None, outputs)
+    path_of(name, None, outputs)  # raises if there is no such dataset
     return _publish(name, _read(data, reading), tags, outputs, append=True)
 
 
@@ -89,11 +90,9 @@ def path_of(name: str, version: int | None = None, outputs: Outputs = None) -> P
 
 def _read(data: Any, reading: dict[str, Any]) -> Reading:
     load_environment()
-    return (
-        data.as_dataset()
-        if hasattr(data, "as_dataset")
-        else read_data(data, FileOptions(**reading))
-    )
+    if hasattr(data, "as_dataset"):  # a run
+        return cast(Reading, data.as_dataset())
+    return read_data(data, FileOptions(**reading))
 
 
 def check_name(name: str) -> None:
@@ -119,8 +118,14 @@ def _versions(folder: Path) -> dict[int, Path]:
 
 def _info(path: Path) -> Info:
     stored = ParquetReader(path)
-    entry = {"name": path.parent.name, "version": int(path.stem[1:]), "rows": len(stored)}
-    return entry | {"columns": stored.columns} | {k: stored.facts[k] for k in ("tags", "created")}
+    return {
+        "name": path.parent.name,
+        "version": int(path.stem[1:]),
+        "rows": len(stored),
+        "columns": stored.columns,
+        "tags": stored.facts["tags"],
+        "created": stored.facts["created"],
+    }
 
 
 def _publish(name: str, new: Reading, tags: Sequence[str], outputs: Outputs, append: bool) -> Info:
@@ -128,10 +133,12 @@ def _publish(name: str, new: Reading, tags: Sequence[str], outputs: Outputs, app
     from filelock import FileLock
 
     folder = _folder(name, outputs)
-    select(new, Selection(), {})
+    notes = _checked(new).notes
     tags = [tags] if isinstance(tags, str) else tags
     with FileLock(folder.parent / ".lock"):
-        versions, rows, kept_tags = _versions(folder), new, []
+        versions = _versions(folder)
+        rows = new
+        kept_tags = []
         if versions:
             latest = ParquetReader(versions[max(versions)])
             kept_tags = latest.facts["tags"]
@@ -140,7 +147,7 @@ def _publish(name: str, new: Reading, tags: Sequence[str], outputs: Outputs, app
         path = folder / f"v{max(versions, default=0) + 1}.parquet"
         with published(path) as draft:
             write_table(draft, without_secrets(rows.table), facts)
-    return _info(path) | {"notes": [*new.notes, *([new.advice] if new.nested else [])]}
+    return _info(path) | {"notes": [*notes]}
 
 
 def _joined(name: str, stored: ParquetReader, new: Table) -> Reading:
@@ -152,5 +159,10 @@ def _joined(name: str, stored: ParquetReader, new: Table) -> Reading:
     reading = Reading()
     reading.add(f'"{name}", row ', stored.batches())
     reading.add("new row ", new.renamed(spelling).batches())
-    select(reading, Selection(), {})
+    _checked(reading)
     return reading
+
+
+def _checked(reading: Reading) -> Dataset:
+    """Raises if there are no rows, or their ids are not distinct."""
+    return select(reading, Selection(), {})

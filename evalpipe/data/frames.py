@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from evalpipe.core.errors import UsageError
-from evalpipe.core.table import BATCH_ROWS, Batch, rows_per_batch
+from evalpipe.core.table import Batch, rows_per_batch
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,7 +33,8 @@ def frame_batches(frame: "pd.DataFrame") -> Iterator[Batch]:
         if column.hasnans and (column.dropna() % 1 == 0).all() and column.abs().max() < 2**53:
             frame = frame.copy(deep=False)
             frame[name] = column.astype("Int64")
-    start, count = 0, 64
+    start = 0
+    count = 64
     while start < len(frame):
         part = frame.iloc[start : start + count]
         batch = {
@@ -42,4 +43,5 @@ def frame_batches(frame: "pd.DataFrame") -> Iterator[Batch]:
         }
         yield batch
         sample = str([cells[:16] for cells in batch.values()])
-        start, count = start + count, min(BATCH_ROWS, rows_per_batch(16, len(sample)))
+        start += count
+        count = rows_per_batch(16, len(sample))

@@ -50,10 +50,13 @@ def write_table(sink: Any, table: Table, facts: dict[str, Any] | None = None) ->
 
 
 def _kind(table: Table, name: str) -> type:
+    """The one simple type of a column's values, or `object` if it is to be stored as JSON."""
     types = table.types[name] - {type(None)}
     if types == {int} and any(abs(cell or 0) >= 2**63 for cell in table.column(name)):
         return object
-    return object if len(types) > 1 or types & {list, dict} else next(iter(types), str)
+    if len(types) > 1 or types & {list, dict}:
+        return object
+    return next(iter(types), str)
 
 
 def _array(cells: list[Any], kind: type) -> Any:
@@ -95,14 +98,12 @@ class ParquetReader:
     @property
     def row_bytes(self) -> int:
         """The mean size of a row, uncompressed."""
-        groups = map(self.file.metadata.row_group, range(self.file.num_row_groups))
-        return 1 + int(sum(group.total_byte_size for group in groups)) // max(len(self), 1)
+        return 1 + int(sum(group.total_byte_size for group in self._groups())) // max(len(self), 1)
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[Batch]:
         """The rows in order. Columns that the file lacks are left out."""
-        for part in self.file.iter_batches(
-            rows_per_batch(1, self.row_bytes), None, self._own(columns)
-        ):
+        size = rows_per_batch(1, self.row_bytes)
+        for part in self.file.iter_batches(size, columns=self._own(columns)):
             yield self._batch(part)
 
     def read(self, columns: Sequence[str] | None = None) -> Batch:
@@ -112,8 +113,9 @@ class ParquetReader:
     def to_pandas(self, columns: Sequence[str] | None = None) -> "pd.DataFrame":
         """Columns of text go to pandas without becoming Python's strings, which saves memory."""
         found: dict[str, Any] = {}
+        size = rows_per_batch(1, self.row_bytes)
         for name in self._own(columns):
-            parts = self.file.iter_batches(rows_per_batch(1, self.row_bytes), None, [name], False)
+            parts = self.file.iter_batches(size, columns=[name], use_threads=False)
             table = pa.Table.from_batches(parts, pa.schema([self.file.schema_arrow.field(name)]))
             column = table[name]
             is_text = column.type == pa.large_string() and name not in self.facts.get("json", ())
@@ -126,8 +128,9 @@ class ParquetReader:
     def take(self, indices: Iterable[int], columns: Sequence[str] | None = None) -> Batch:
         """The rows at these positions, in this order. Only their row groups are read."""
         wanted = np.fromiter(indices, np.int64)
-        order, parts = np.argsort(wanted, kind="stable"), []
+        order = np.argsort(wanted, kind="stable")
         ordered = wanted[order]
+        parts = []
         for number, (start, end) in enumerate(pairwise(self._starts)):
             first, last = np.searchsorted(ordered, [start, end])
             if last > first:
@@ -138,7 +141,7 @@ class ParquetReader:
         return self._batch(pa.concat_tables(parts).take(arrow.numbers(np.argsort(order))))
 
     def span(self, rows: slice, columns: Sequence[str]) -> Any:
-        """A run of rows, as an Arrow table."""
+        """Consecutive rows, as an Arrow table."""
         first = bisect.bisect(self._starts, rows.start) - 1
         groups = list(range(first, bisect.bisect_left(self._starts, rows.stop)))
         table = self.file.read_row_groups(groups, columns)
@@ -146,8 +149,10 @@ class ParquetReader:
 
     @cached_property
     def _starts(self) -> list[int]:
-        groups = map(self.file.metadata.row_group, range(self.file.num_row_groups))
-        return [0, *accumulate(group.num_rows for group in groups)]
+        return [0, *accumulate(group.num_rows for group in self._groups())]
+
+    def _groups(self) -> Iterator[Any]:
+        return map(self.file.metadata.row_group, range(self.file.num_row_groups))
 
     def _own(self, columns: Sequence[str] | None) -> list[str]:
         names = self.columns if columns is None else dict.fromkeys(columns)

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
@@ -48,7 +47,7 @@ class Selection(Strict):
 
 
 def select(reading: Reading, choice: Selection, source: dict[str, Any], trials: int = 1) -> Dataset:
-    """Check the rows and choose among them. Each is there `trials` times in a row."""
+    """Check the rows and choose among them. Each row has `trials` consecutive lines."""
     table = _renamed(reading.table, choice.rename)
     if not len(table):
         raise UsageError("The dataset has no rows.")
@@ -86,9 +85,18 @@ def select(reading: Reading, choice: Selection, source: dict[str, Any], trials: 
     if len(kept) * trials < len(table):
         table = table.take([index * trials + trial for index in kept for trial in range(trials)])
     has_samples = bool(choice.trial) or "run" in source
-    notes = [*reading.notes, *([reading.advice] if reading.nested else [])]
-    dataset = Dataset(table, id_column, source, tuple(notes), trials, choice.seed, has_samples)
-    return replace(dataset, advice=reading.advice, nested=reading.nested)
+    notes = [*reading.notes, reading.advice] if reading.nested else reading.notes
+    return Dataset(
+        table,
+        id_column,
+        source,
+        notes=tuple(notes),
+        trials=trials,
+        seed=choice.seed,
+        has_samples=has_samples,
+        advice=reading.advice,
+        nested=reading.nested,
+    )
 
 
 def shuffled(indices: Sequence[int], keys: Sequence[str], seed: int) -> list[int]:
@@ -106,8 +114,9 @@ def row_keys(
     """
 
     def cells(names: Sequence[str]) -> Iterator[tuple[str, ...]]:
-        texts = (zip(*(map(as_text, c) for c in b.values()), strict=True) for b in batches(names))
-        return islice(chain.from_iterable(texts), 0, None, trials)
+        as_texts = ([map(as_text, column) for column in batch.values()] for batch in batches(names))
+        rows = chain.from_iterable(zip(*texts, strict=True) for texts in as_texts)
+        return islice(rows, 0, None, trials)
 
     if id_column:
         return [key if _PLAIN_ID.fullmatch(key) else _hash([key]) for (key,) in cells([id_column])]
@@ -116,10 +125,12 @@ def row_keys(
     own = sorted((name for name in columns if name not in made), key=folded) or list(columns[:1])
     keys = list(map(_hash, cells([fields["input"]] if "input" in fields else own)))
     if len(set(keys)) < len(keys):
-        counts, seen = Counter(keys), Counter[str]()
+        counts = Counter(keys)
+        seen = Counter[str]()
         for index, row in enumerate(cells(own)):
             if counts[keys[index]] > 1:
-                seen[key := _hash(row)] += 1
+                key = _hash(row)
+                seen[key] += 1
                 keys[index] = f"{key}-{seen[key]}"
     return keys
 
@@ -177,4 +188,5 @@ def _check_ids(cells: list[Any], column: str, reading: Reading, trials: int) -> 
 
 
 def _count(sample: float, rows: int) -> int:
-    return max(1, round(sample * rows if isinstance(sample, float) and sample <= 1 else sample))
+    is_share = isinstance(sample, float) and sample <= 1
+    return max(1, round(sample * rows if is_share else sample))

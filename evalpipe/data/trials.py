@@ -10,17 +10,19 @@ from evalpipe.core.values import as_label, as_text
 from evalpipe.data.readers.reading import Reading
 
 _MOST_PADDING = 20
-"""How many times the recorded lines the samples may be, once every row has as many trials."""
+"""The most that the table may grow, as a factor, when every row is padded to the same trials."""
 
 
 def group_trials(
     table: Table, lines: Sequence[int], id_column: str, trial_column: str, reading: Reading
 ) -> list[list[int]]:
     """For each id, in the order in which they come, its lines in the order of their trials."""
-    ids, trials = table.column(id_column), table.column(trial_column)
+    ids = table.column(id_column)
+    trials = table.column(trial_column)
     rows: dict[str, dict[str, int]] = {}
     for line in lines:
-        row_id, trial = as_text(ids[line]), as_label(trials[line])
+        row_id = as_text(ids[line])
+        trial = as_label(trials[line])
         for column, text in ((id_column, row_id), (trial_column, trial)):
             if not text.strip():
                 raise UsageError(f'{reading.locate(line)}: "{column}" is empty.')

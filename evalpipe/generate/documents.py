@@ -39,12 +39,13 @@ class Document:
 
 def read_documents(path: Path) -> Iterator[Document]:
     """A file is one document, and a table one for each row. Raises UsageError, naming the file."""
-    suffix, source = suffix_of(path), Path(relative(path)).as_posix()
-    if suffix in (*_TEXT, *_HTML, ".pdf"):
+    suffix = suffix_of(path)
+    source = Path(relative(path)).as_posix()
+    readers = dict.fromkeys(_TEXT, _of_text) | dict.fromkeys(_HTML, _of_html) | {".pdf": _of_pdf}
+    if read := readers.get(suffix):
         with opened(path, FileOptions()) as file:
             if file.content.stat().st_size > LARGEST:
                 raise UsageError(f"{path} is larger than {LARGEST:,} bytes, which is the limit.")
-            read = _of_pdf if suffix == ".pdf" else _of_html if suffix in _HTML else _of_text
             yield Document(source, source, read(file))
     elif suffix in SUFFIXES:
         yield from _of_table(path, source)

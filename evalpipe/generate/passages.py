@@ -12,8 +12,10 @@ from evalpipe.core.values import digest
 from evalpipe.data.readers.advice import without_advice
 from evalpipe.generate.documents import Document, read_documents
 
-SHORTEST, LONGEST = 60, 2500
-"""Of a passage: the fewest bytes, which allows for dense scripts, and the most characters."""
+SHORTEST = 60
+"""The fewest bytes in a passage. Bytes allow for scripts that say much in few characters."""
+LONGEST = 2500
+"""The most characters in a passage."""
 
 _FENCE_OR_HEADING = re.compile(
     r"^(?P<fence>```|~~~)"
@@ -21,6 +23,7 @@ _FENCE_OR_HEADING = re.compile(
     r"|^(?P<over>\S.*)\n(?P<rule>={3,}|-{3,})[ \t]*$",
     re.MULTILINE,
 )
+_RULE_LEVELS = {"=": 1, "-": 2}
 _ENDS = ("\n\n", "\n", ". ", "。", " ")
 
 
@@ -45,7 +48,8 @@ def passages_of(document: Document) -> Iterator[Passage]:
 
 def _sections(text: str) -> Iterator[tuple[list[str], str]]:
     headings: dict[int, str] = {}
-    start, fence = 0, None
+    start = 0
+    fence = None
     for match in _FENCE_OR_HEADING.finditer(text):
         if match["fence"]:
             if fence is None:
@@ -54,7 +58,7 @@ def _sections(text: str) -> Iterator[tuple[list[str], str]]:
                 fence = None
         elif fence is None:
             yield list(headings.values()), text[start : match.start()]
-            level = len(match["marks"]) if match["marks"] else 1 + match["rule"].startswith("-")
+            level = len(match["marks"]) if match["marks"] else _RULE_LEVELS[match["rule"][0]]
             headings = {above: title for above, title in headings.items() if above < level}
             headings[level] = (match["title"] or match["over"]).strip("# ")[:200]
             start = match.end()
@@ -63,7 +67,8 @@ def _sections(text: str) -> Iterator[tuple[list[str], str]]:
 
 def _pieces(text: str) -> Iterator[str]:
     """A long section, cut at the largest break that leaves each piece at least half full."""
-    start, text = 0, text.strip()
+    text = text.strip()
+    start = 0
     while len(text) - start > LONGEST:
         cuts = (text.rfind(end, start + LONGEST // 2, start + LONGEST) for end in _ENDS)
         end = next((cut + 1 for cut in cuts if cut >= 0), start + LONGEST)
@@ -87,7 +92,8 @@ def sample(paths: Iterable[Path], count: int, seed: int) -> Sample:
 
     The order goes by hashes, so a larger sample extends a smaller one, and an edit moves little.
     """
-    found, seen = Sample(), set[str]()
+    found = Sample()
+    seen: set[str] = set()
 
     def ranked() -> Iterator[tuple[tuple[int, str], Passage]]:
         for path in paths:

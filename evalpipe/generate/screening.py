@@ -17,7 +17,7 @@ REASONS = {
 }
 
 COPIED_WORDS = 8
-"""The run of a passage's words that a question may not have. It is twice as many Han characters."""
+"""A question may not copy this many words in a row, or twice as many Han characters."""
 
 _TEXT = r"(text|passage|document|article|section|excerpt|paragraph|context|extract)"
 _SAID = r"(mentioned|described|stated|discussed|given|listed)"
@@ -37,7 +37,7 @@ def _words(text: str) -> list[str]:
 
 
 class Screen:
-    """The screen for one test set. `dropped` counts what it turned away, by the keys of REASONS."""
+    """Checks the replies for one test set. `dropped` counts the rejected, by keys of REASONS."""
 
     def __init__(self) -> None:
         self.dropped = Counter(dict.fromkeys(REASONS, 0))

@@ -39,7 +39,14 @@ _MODELS = (
     "gen_ai.response.model",
     "embedding.model_name",
 )
-_WATCHING = ("evaluator", "guardrail")
+_SIGNS_OF_LLM = (
+    "gen_ai.request.model",
+    "gen_ai.input.messages",
+    "gen_ai.prompt.0.content",
+    "gen_ai.prompt",
+    *_INPUT_TOKENS,
+)
+_CHECKING_KINDS = ("evaluator", "guardrail")
 _QUESTION_KEYS = ("input", "question", "query", "prompt")
 _ANSWER_KEYS = ("answer", "output", "response", "result")
 
@@ -60,17 +67,10 @@ class Span(TypedDict):
 
 def kind_of(attributes: Mapping[str, Any]) -> str:
     """llm, retriever, tool, agent, chain and so on; `other` for a span of no convention."""
-    if kind := attributes.get(KIND) or _OPERATIONS.get(
-        str(attributes.get("gen_ai.operation.name"))
-    ):
+    operation = str(attributes.get("gen_ai.operation.name"))
+    if kind := attributes.get(KIND) or _OPERATIONS.get(operation):
         return str(kind).lower()
-    signs = (
-        "gen_ai.request.model",
-        "gen_ai.input.messages",
-        "gen_ai.prompt.0.content",
-        "gen_ai.prompt",
-    )
-    return "llm" if any(sign in attributes for sign in (*signs, *_INPUT_TOKENS)) else "other"
+    return "llm" if any(key in attributes for key in _SIGNS_OF_LLM) else "other"
 
 
 def first_of(attributes: Mapping[str, Any], keys: Iterable[str]) -> Any:
@@ -83,8 +83,8 @@ def model_of(span: Span) -> str | None:
 
 def tokens_of(span: Span) -> tuple[int, int]:
     """Input and output tokens. Where old and new attributes are both there, one counts."""
-    read, wrote = (first_of(span["attributes"], keys) for keys in (_INPUT_TOKENS, _OUTPUT_TOKENS))
-    return _count(read), _count(wrote)
+    attributes = span["attributes"]
+    return _count(first_of(attributes, _INPUT_TOKENS)), _count(first_of(attributes, _OUTPUT_TOKENS))
 
 
 def _count(value: Any) -> int:
@@ -103,7 +103,7 @@ def billed(spans: list[Span]) -> list[Span]:
 
 
 def reconciled(spans: list[Span]) -> tuple[list[Span], list[Span]]:
-    """A call's spans with each request once, and those of the app's whose tokens are yet to count.
+    """A call's spans with each request once, and the app's spans whose tokens are not yet counted.
 
     An app's span is of a request that evalpipe saw if it was open when that request began, or
     reports the same tokens. The app's span is the one that stays.
@@ -111,7 +111,8 @@ def reconciled(spans: list[Span]) -> tuple[list[Span], list[Span]]:
     metered = [span for span in spans if METERED in span["attributes"]]
     if len(metered) == len(spans):
         return spans, []
-    repeated, uncounted = set(), []
+    repeated = set()
+    uncounted = []
     for span in billed([span for span in spans if METERED not in span["attributes"]]):
         during = [own for own in metered if span["start"] <= own["start"] <= span["end"]]
         alike = [own for own in during or metered if tokens_of(own) == tokens_of(span)]
@@ -131,18 +132,19 @@ def ancestors(span: Span, by_id: Mapping[str, Span]) -> Iterator[Span]:
     while (parent := span["parent_id"]) in by_id and parent not in seen:
         assert parent
         seen.add(parent)
-        yield (span := by_id[parent])
+        span = by_id[parent]
+        yield span
 
 
 def tree(spans: list[Span]) -> Iterator[tuple[int, Span]]:
     """Each span with its depth: a parent before its children, and those in order of time."""
-    ids, children = {span["span_id"] for span in spans}, defaultdict(list)
+    ids = {span["span_id"] for span in spans}
+    children = defaultdict(list)
     for span in sorted(spans, key=lambda span: span["start"], reverse=True):
         children[span["parent_id"] if span["parent_id"] in ids else None].append(span)
     while children:  # after the roots, any spans that are their own ancestors
-        stack = [
-            (0, span) for span in children.pop(None if None in children else next(iter(children)))
-        ]
+        top = None if None in children else next(iter(children))
+        stack = [(0, span) for span in children.pop(top)]
         while stack:
             depth, span = stack.pop()
             yield depth, span
@@ -151,11 +153,14 @@ def tree(spans: list[Span]) -> Iterator[tuple[int, Span]]:
 
 def of_the_app(spans: list[Span]) -> list[Span]:
     """Without the spans of judges and guardrails, and all that is inside those."""
-    if not any(span["kind"] in _WATCHING for span in spans):
+    if not any(span["kind"] in _CHECKING_KINDS for span in spans):
         return spans
     by_id = {span["span_id"]: span for span in spans}
-    lines = ((span, *ancestors(span, by_id)) for span in spans)
-    return [line[0] for line in lines if not any(each["kind"] in _WATCHING for each in line)]
+    return [
+        span
+        for span in spans
+        if not any(each["kind"] in _CHECKING_KINDS for each in (span, *ancestors(span, by_id)))
+    ]
 
 
 def _said(attributes: Mapping[str, Any], side: Side) -> Any:
@@ -169,15 +174,12 @@ def _said(attributes: Mapping[str, Any], side: Side) -> Any:
     for message in reversed(messages):
         if side == "input" and message.role == "user" and message.text:
             return message.text
-        if (
-            side == "output"
-            and message.role == "assistant"
-            and (message.text or message.tool_calls)
-        ):
+        if side == "output" and message.role == "assistant":
             calls = [
                 {"name": call.name, "arguments": call.arguments} for call in message.tool_calls
             ]
-            return message.text or calls
+            if message.text or calls:
+                return message.text or calls
     return None
 
 
@@ -214,10 +216,9 @@ def documents_of(span: Span) -> list[dict[str, Any]]:
     """What a retriever found, each with its `text`, `id` and `score`."""
     if span["kind"] != "retriever":
         return []
-    listed = unpacked(span["attributes"].get("gen_ai.retrieval.documents"))
-    found = (
-        listed if isinstance(listed, list) else indexed(span["attributes"], "retrieval.documents")
-    )
+    found = unpacked(span["attributes"].get("gen_ai.retrieval.documents"))
+    if not isinstance(found, list):
+        found = indexed(span["attributes"], "retrieval.documents")
     return [document(item) for item in found]
 
 

@@ -34,7 +34,7 @@ def exchange(spans: list[Span]) -> tuple[Any, Any]:
     """A trace's question and answer. Of several turns, they are those of the last."""
     if not (turns := _turn_spans(of_the_app(spans))):
         return None, None
-    first, last = turns[-1][0], turns[-1][-1]
+    first, last = turns[-1]
     return input_of(first), output_of(last)
 
 
@@ -42,8 +42,8 @@ def conversation(spans: list[Span]) -> list[Message]:
     """All that the user and the app said in a trace, with the app's calls and their results."""
     spans = of_the_app(spans)
     messages: list[Message] = []
-    for steps in _turn_spans(spans):
-        messages = joined(messages, _turn(steps, spans))
+    for first, last in _turn_spans(spans):
+        messages = joined(messages, _turn(first, last, spans))
     return messages
 
 
@@ -67,7 +67,7 @@ def joined(earlier: list[Message], later: list[Message]) -> list[Message]:
     return earlier + later[starts[overlap] :]
 
 
-def _turn_spans(spans: list[Span]) -> list[list[Span]]:
+def _turn_spans(spans: list[Span]) -> list[tuple[Span, Span]]:
     """For each turn, the outermost span that has its question, and the one that has its answer."""
     by_id = {span["span_id"]: span for span in spans}
     asking = [span for span in spans if _speaks(span) and input_of(span) is not None]
@@ -88,7 +88,7 @@ def _turn_spans(spans: list[Span]) -> list[list[Span]]:
     found = []
     for steps in turns:
         if answers := [span for span in steps if span["span_id"] in answering]:
-            found.append([steps[0], max(answers, key=lambda span: span["end"])])
+            found.append((steps[0], max(answers, key=lambda span: span["end"])))
     return found
 
 
@@ -103,16 +103,17 @@ def _opens_turn(steps: list[Span], span: Span) -> bool:
     if span["kind"] != "llm":
         return span["name"] == first["name"] and output_of(steps[-1]) is not None
     with suppress(UnknownShape):
-        turns = turns_of(messages_of(span["attributes"], "input"))
+        given = messages_of(span["attributes"], "input")
+        turns = turns_of(given)
         is_history = bool(turns) and turns[-1].input == input_of(first) and bool(turns[-1].reply)
-        return is_history and messages_of(span["attributes"], "input")[-1].role == "user"
+        return is_history and given[-1].role == "user"
     return False
 
 
-def _turn(steps: list[Span], spans: list[Span]) -> list[Message]:
-    """From the span that has the most of it: its own, or a model's inside it."""
-    first, last = steps
-    asked, answer = input_of(first), output_of(last)
+def _turn(first: Span, last: Span, spans: list[Span]) -> list[Message]:
+    """A turn's messages, from whichever records more: its last span, or a model's inside it."""
+    asked = input_of(first)
+    answer = output_of(last)
     during = [each for each in spans if first["start"] <= each["start"] <= last["end"]]
     models = [each for each in during if each["kind"] == "llm" and input_of(each) == asked]
     told = [_told(each) for each in (last, *models[-1:]) if input_of(each) == asked]
@@ -133,7 +134,7 @@ def _turn(steps: list[Span], spans: list[Span]) -> list[Message]:
 
 
 def _told(span: Span) -> list[Message]:
-    """A chain's output often holds its input again."""
+    """A span's input and output messages. A chain's output often holds its input again."""
     given = messages_of(span["attributes"], "input")
     gave = messages_of(span["attributes"], "output")
     whole = gave if any(message.role == "user" for message in gave) else given + gave

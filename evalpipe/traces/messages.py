@@ -1,4 +1,4 @@
-"""The messages that a span records, in any convention, for the one message reader."""
+"""Finds the messages that a span records, in any convention. `core.messages` then reads them."""
 
 import re
 from collections import defaultdict
@@ -46,7 +46,7 @@ def messages_of(attributes: Mapping[str, Any], side: Side) -> list[Message]:
         may_be_cut = len(attributes) >= _USUAL_LIMIT and bool(_in_value(attributes, side))
         if may_be_cut or attributes.get(DROPPED):
             flat = []
-        if all(each.keys() == {"role", "content"} and _is_plain(each) for each in flat) and flat:
+        if flat and all(map(_is_plain, flat)):
             return [Message(each["role"], each["content"]) for each in flat]
         items = list(map(_unflattened, flat)) or _in_value(attributes, side)
     return read_messages([_with_role(item, role) for item in items])
@@ -54,6 +54,8 @@ def messages_of(attributes: Mapping[str, Any], side: Side) -> list[Message]:
 
 def _is_plain(message: dict[str, Any]) -> bool:
     """The commonest case, which needs no reading."""
+    if message.keys() != {"role", "content"}:
+        return False
     content = message["content"]
     is_text = isinstance(content, str) and not content.startswith('[{"')
     return is_text and message["role"] in ("system", "user", "assistant")
@@ -85,13 +87,14 @@ def _unflattened(flat: dict[str, Any]) -> dict[str, Any]:
 
 
 def _in_value(attributes: Mapping[str, Any], side: Side) -> list[Any]:
-    """Those of a chain's state, such as {"messages": [...]}, or of a whole prompt or completion."""
+    """The messages in a chain's state, such as {"messages": [...]}, or in a request or reply."""
     value = unpacked(attributes.get(f"{side}.value", attributes.get(_INDEXED[side][1])))
     if side == "output" and isinstance(value, dict) and value.keys() & {"choices", "candidates"}:
         return [value]
     state = value.get("messages") if isinstance(value, dict) else None
-    is_listed = isinstance(state, list) and not value.keys() & {"answer", "output", "response"}
-    return messages_in(value) or (state if is_listed else None) or []
+    if isinstance(state, list) and not value.keys() & {"answer", "output", "response"}:
+        return messages_in(value) or state
+    return messages_in(value) or []
 
 
 def from_events(events: Iterable[tuple[str, Mapping[str, Any]]]) -> dict[str, Any]:

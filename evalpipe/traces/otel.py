@@ -91,9 +91,10 @@ class Bridge:
             TracerProvider.add_span_processor(provider, _Collector(self.calls, exporter))
 
     def start(self, span: Span, root_of: Call | None) -> tuple[Any, Any]:
-        """Start the SDK's twin of a span, and give the span the twin's ids."""
+        """Start a span's twin, which is its copy in the SDK, and give the span the twin's ids."""
         twin = self.tracer.start_span(span["name"], context.Context() if root_of else None)
-        ids, parent = twin.get_span_context(), getattr(twin, "parent", None)
+        ids = twin.get_span_context()
+        parent = getattr(twin, "parent", None)
         if ids.is_valid:
             span["trace_id"], span["span_id"] = f"{ids.trace_id:032x}", f"{ids.span_id:016x}"
             span["parent_id"] = f"{parent.span_id:016x}" if parent else None

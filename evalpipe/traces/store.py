@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from evalpipe.core.files import published
-from evalpipe.core.table import Table, batch_of, rows_of
+from evalpipe.core.table import Batch, Table, batch_of, rows_of
 from evalpipe.core.times import moment
 from evalpipe.core.values import as_text, dumps, loads
 from evalpipe.data.parquet import ParquetReader, without_secrets, write_table
@@ -23,6 +23,7 @@ Kept = dict[str, Any]
 """A Span with its `source`, and its attributes still as JSON text, to be read only if needed."""
 
 Traces = list[tuple[list[Kept], list[Kept]]]
+"""For each trace, all its spans and those that match a filter."""
 
 
 def add_spans(spans: Iterable[Span], outputs: Path) -> dict[str, int]:
@@ -45,11 +46,11 @@ def add_spans(spans: Iterable[Span], outputs: Path) -> dict[str, int]:
                 traces.add(span["trace_id"])
                 yield _kept(span)
 
-    (table := Table()).extend(new(), batch_of)
+    table = Table()
+    table.extend(new(), batch_of)
     if len(table):
-        with published(
-            outputs / "traces" / f"{time.time_ns():x}-{uuid.uuid4().hex[:8]}.parquet"
-        ) as draft:
+        name = f"{time.time_ns():x}-{uuid.uuid4().hex[:8]}.parquet"
+        with published(outputs / "traces" / name) as draft:
             write_table(draft, without_secrets(table))
     added = len(known) - before
     return {"spans": added, "traces": len(traces), "duplicates": count - added}
@@ -73,7 +74,8 @@ def has_imported(outputs: Path) -> bool:
 
 def row_spans(row: Mapping[str, Any], name: str, asked: Any) -> list[Span]:
     """The trace of a line of rows.parquet: the call, which the line describes, and its steps."""
-    trace_id, start = row["trace_id"], int((row.get("target_started") or 0) * 1e9)
+    trace_id = row["trace_id"]
+    start = int((row.get("target_started") or 0) * 1e9)
     sides = {"input": asked, "output": row.get("output")}
     attributes: dict[str, Any] = {KIND: "CHAIN"}
     attributes |= {f"{side}.value": value for side, value in sides.items() if value is not None}
@@ -91,11 +93,11 @@ def row_spans(row: Mapping[str, Any], name: str, asked: Any) -> list[Span]:
         "attributes": attributes,
     }
     own = {step["span_id"] for step in steps}
-    parents = [step["parent_id"] if step["parent_id"] in own else root["span_id"] for step in steps]
-    return [
-        root,
-        *(s | {"trace_id": trace_id, "parent_id": p} for s, p in zip(steps, parents, strict=True)),
-    ]
+    spans = [root]
+    for step in steps:
+        parent_id = step["parent_id"] if step["parent_id"] in own else root["span_id"]
+        spans.append(step | {"trace_id": trace_id, "parent_id": parent_id})
+    return spans
 
 
 @dataclass
@@ -124,15 +126,21 @@ class Filter:
             self._until += 86400 * 10**9 - 1
         self._needle = dumps(self.contains or "").decode()[1:-1].casefold()
 
-    def names(self, text: str | None) -> bool:
-        return bool(text) and any((text or "")[:length] in self._ids for length in self._id_lengths)
+    def has_id(self, text: str | None) -> bool:
+        """Whether an id starts with one of `ids`."""
+        return text is not None and any(text[:length] in self._ids for length in self._id_lengths)
+
+    @property
+    def has_only_trace_ids(self) -> bool:
+        """Whether there are `ids`, and all are too long for a span's."""
+        return bool(self._ids) and min(self._id_lengths) > 16
 
     def matches(self, span: Kept) -> bool:
         if not self._since <= span["start"] <= self._until:
             return False
         if self.kind and span["kind"] != self.kind.lower():
             return False
-        if self._ids and not (self.names(span["trace_id"]) or self.names(span["span_id"])):
+        if self._ids and not (self.has_id(span["trace_id"]) or self.has_id(span["span_id"])):
             return False
         if self._needle and self._needle not in f"{span['name']}\n{span['attributes']}".casefold():
             return False
@@ -159,17 +167,18 @@ def find_traces(chosen: Filter, outputs: Path) -> Traces:
 
 
 def _of_run(summary: Path, chosen: Filter) -> Iterator[Kept]:
-    facts, rows = loads(summary.read_bytes()), ParquetReader(summary.with_name("rows.parquet"))
+    facts = loads(summary.read_bytes())
+    rows = ParquetReader(summary.with_name("rows.parquet"))
     if "target" not in facts["stages"] or "trace_id" not in rows.columns:
         return
     asked = facts["fields"].get("input")
-    columns = [*_OF_RUN, *filter(None, [asked])]
-    batches = rows.batches(columns)
-    if chosen.ids and all(len(text) > 16 for text in chosen._ids):  # longer than a span's
+    columns = [*_OF_RUN, asked] if asked else _OF_RUN
+    batches: Iterable[Batch]
+    if chosen.has_only_trace_ids:
         ids = rows.read(["trace_id"])["trace_id"]
-        batches = iter(
-            [rows.take((n for n, text in enumerate(ids) if chosen.names(text)), columns)]
-        )
+        batches = [rows.take((n for n, text in enumerate(ids) if chosen.has_id(text)), columns)]
+    else:
+        batches = rows.batches(columns)
     for row in (row for batch in batches for row in rows_of(batch) if row["trace_id"]):
         for span in row_spans(row, facts["name"], row.get(asked)):
             yield _kept(span) | {"source": facts["name"]}

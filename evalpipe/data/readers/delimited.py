@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -16,12 +15,15 @@ from evalpipe.data.readers.headers import known_names
 from evalpipe.data.readers.reading import LONGEST, Reading, too_long
 
 _SAMPLE = 1 << 20
+_STATED_SEPARATOR = re.compile(r"sep=(.)\s*")
+"""A first line that Excel understands."""
 
 
 def read_delimited(reading: Reading, source: DataFile) -> None:
     """Add the rows of a file whose cells are set apart by commas, semicolons, tabs or bars."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST))
-    path, options = source.path, source.options
+    path = source.path
+    options = source.options
     with source.open_text() as file:
         sample = list(islice(io.StringIO(file.read(_SAMPLE), newline=""), 2000))
         if sample and "\0" in sample[0]:
@@ -31,17 +33,22 @@ def read_delimited(reading: Reading, source: DataFile) -> None:
             lines = ((number, [line.rstrip("\r\n")]) for number, line in enumerate(file, 1))
             grid.read_grid(reading, f"{path}:", lines, options)
             return
-        if hint := re.fullmatch(r"sep=(.)\s*", sample[0] if sample else ""):  # as Excel writes
+        stated = None
+        if sample and (match := _STATED_SEPARATOR.fullmatch(sample[0])):
+            stated = match[1]
+            del sample[0]
             file.readline()
-        dialect = _dialect(sample[bool(hint) :], hint[1] if hint else None, source)
-        if dialect["delimiter"] == "\t" and not hint and _has_stray_quotes(file):
+        dialect = _dialect(sample, stated, source)
+        if dialect["delimiter"] == "\t" and not stated and _has_stray_quotes(file):
             dialect["quoting"] = csv.QUOTE_NONE
             reading.notes.append(f"{path} has quotes that enclose no cell, so all are kept as text")
-        grid.read_grid(reading, f"{path}:", _lines(path, file, dialect, 1 + bool(hint)), options)
+        first_line = 2 if stated else 1
+        grid.read_grid(reading, f"{path}:", _lines(path, file, dialect, first_line), options)
 
 
-def _lines(path: Path, text: Iterable[str], dialect: Any, first: int = 1) -> Iterator[grid.Line]:
-    reader, number = csv.reader(text, strict=True, **dialect), first
+def _lines(path: Path, text: Iterable[str], dialect: Any, first: int) -> Iterator[grid.Line]:
+    reader = csv.reader(text, strict=True, **dialect)
+    number = first
     try:
         for cells in reader:
             yield number, cells
@@ -55,11 +62,13 @@ def _lines(path: Path, text: Iterable[str], dialect: Any, first: int = 1) -> Ite
         ) from None
 
 
-def _dialect(sample: list[str], hint: str | None, source: DataFile) -> dict[str, Any]:
+def _dialect(sample: list[str], stated: str | None, source: DataFile) -> dict[str, Any]:
     """The separator that splits the opening lines most evenly, under a header of several names."""
     usual = "\t" if source.suffix in (".tsv", ".tab") else ","
-    fits, columns = {}, source.options.columns
-    for delimiter in hint or dict.fromkeys([usual, ",", ";", "\t", "|"]):
+    columns = source.options.columns
+    fits = {}
+    is_spaced = {}
+    for delimiter in [stated] if stated else dict.fromkeys([usual, ",", ";", "\t", "|"]):
         lines = list(enumerate(islice(csv.reader(sample, delimiter=delimiter), grid.OPENING)))
         position = 0 if columns else grid.find_header(lines) or 0
         body = [cells for _, cells in lines[position:] if grid.width(cells)] or [[]]
@@ -68,19 +77,20 @@ def _dialect(sample: list[str], hint: str | None, source: DataFile) -> dict[str,
         spaced = all(any(cell.startswith(" ") for cell in cells[1:]) for cells in body)
         spaced = spaced and all(cell.startswith(" ") for cell in body[0][1:])
         names = len(body[0]) == len(columns) if columns else known_names(body[0])
-        fit = (names, several, even * several)
-        fits[delimiter] = (fit, spaced and delimiter != "\t")
-    best = max(fits, key=lambda delimiter: fits[delimiter][0])
-    return {"delimiter": best, "skipinitialspace": fits[best][1]}
+        fits[delimiter] = (names, several, even if several else 0)
+        is_spaced[delimiter] = spaced and delimiter != "\t"
+    best = max(fits, key=lambda delimiter: fits[delimiter])
+    return {"delimiter": best, "skipinitialspace": is_spaced[best]}
 
 
 def _has_stray_quotes(file: TextIO) -> bool:
     """Spreadsheets quote the cells of a TSV file, and most programs don't."""
     try:
-        with suppress(csv.Error):
-            for _ in csv.reader(file, delimiter="\t", strict=True):
-                pass
-            return False
+        for _ in csv.reader(file, delimiter="\t", strict=True):
+            pass
+    except csv.Error:
         return True
+    else:
+        return False
     finally:
         file.seek(0)

@@ -83,7 +83,7 @@ def read_text(path: Path) -> str:
 
 
 def suffix_of(path: Path) -> str:
-    """The one that says what kind of file it is, as .jsonl does in rows.jsonl.gz."""
+    """The suffix that says what kind of file it is, as .jsonl does in rows.jsonl.gz."""
     return (path.with_suffix("") if path.suffix.lower() in CODECS else path).suffix.lower()
 
 

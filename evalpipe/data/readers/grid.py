@@ -67,16 +67,19 @@ def read_grid(reading: Reading, place: str, lines: Iterator[Line], options: File
         names, body = _under_header(reading, place, opening, options)
 
     def rows() -> Iterator[Line]:
-        count, last = len(names), (0, names)
+        count = len(names)
+        last = (0, names)
         for line in chain(body, lines):
             cells = line[1]
             if len(cells) == count and cells[0].strip():
-                yield (last := line)
+                last = line
+                yield last
             elif filled := width(cells):
                 if filled > count or len(cells) < count:
                     found = max(filled, min(len(cells), count))
                     raise _ragged(f"{place}{line[0]}", found, count, options)
-                yield (last := (line[0], cells[:count]))
+                last = (line[0], cells[:count])
+                yield last
         if _is_totals(last[1]):
             raise UsageError(f"{place}{last[0]}: this looks like a row of totals. Remove it.")
 
@@ -99,7 +102,8 @@ def _with_no_header(
     filled = [n for n, (_, cells) in enumerate(opening) if width(cells)]
     is_set_off = len(filled) > 1 and filled[1] > filled[0] + 1
     if is_set_off and width(opening[filled[0]][1]) == 1 < width(opening[filled[1]][1]):
-        reading.notes.append(f"{place}{opening[filled.pop(0)][0]} is a title, and is left out")
+        number, _ = opening[filled.pop(0)]
+        reading.notes.append(f"{place}{number} is a title, and is left out")
     number, cells = opening[filled[0]]
     headers.check_is_no_header(f"{place}{number}", cells[: width(cells)], columns)
     return _names("the given columns", list(columns)), opening[filled[0] :]
@@ -110,7 +114,8 @@ def _under_header(
 ) -> tuple[list[str], list[Line]]:
     """The header's names, and the opening lines that follow it."""
     position = find_header(opening) or 0
-    (number, cells), body = opening[position], opening[position + 1 :]
+    number, cells = opening[position]
+    body = opening[position + 1 :]
     if not options.header:
         filled = [cells for _, cells in body if width(cells)]
         widest = max(map(width, [cells, *filled[:1]]))

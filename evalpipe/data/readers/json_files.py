@@ -22,7 +22,7 @@ _MOST_SPARSE_COLUMNS = 500
 
 
 def documents(source: DataFile) -> Iterator[tuple[int, Any]]:
-    """Each line's value with its number, or the whole file's if it is one document."""
+    """Each line's value with its number. A file that is one indented document has the number 0."""
     path = source.path
     with source.open_text() as file:
         started = False
@@ -57,7 +57,10 @@ def _whole_documents(text: str, path: Path) -> Iterator[tuple[int, Any]]:
 
 
 def _has_every_key(text: str, value: Any) -> bool:
-    """A key that the quick parser dropped took a colon with it. False may be a false alarm."""
+    """Whether the quick parser, which drops a repeated key, surely dropped none.
+
+    A dropped key leaves the value with fewer colons than the text, unless one was escaped.
+    """
     colons = text.count(":")
     if type(value) is dict and colons == len(value):
         return True
@@ -171,8 +174,9 @@ def add_records(reading: Reading, place: str, records: Iterator[tuple[int, Any]]
     """Add dicts, pydantic models or dataclasses as rows. A lone text is a row's `input`."""
 
     def rows() -> Iterator[tuple[int, Any]]:
-        for item in records:
-            yield item if type(item[1]) is dict and item[1] else (item[0], _row(place, *item))
+        for number, record in records:
+            is_row = type(record) is dict and record
+            yield number, record if is_row else _row(place, number, record)
 
     def to_batch(some: Sequence[Row]) -> Batch:
         names = set(reading.table.columns).union(*some)

@@ -18,7 +18,10 @@ _MOST_PATHS = 10
 
 
 def records_in(document: Any, text: str, place: str) -> Iterator[Any]:
-    """Each has the plain fields of the objects around it. A path to a list picks its items."""
+    """The rows at the path `text`, each with the plain fields of the objects around it.
+
+    A path to a list picks its items.
+    """
     steps, rest = steps_in(text if text.startswith(("$", "[")) else f".{text}")
     if rest:
         raise ReadError(

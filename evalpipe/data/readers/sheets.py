@@ -31,7 +31,8 @@ _NO_VALUE = re.compile(rb'<c r="([A-Z]+)(\d+)"(?: s="\d+")?><f>[^<]*</f>(?:<v ?/
 
 def read_workbook(reading: Reading, file: DataFile) -> None:
     """Add the rows of the named sheet, or of the only one that holds a table."""
-    path, sheet = file.path, file.options.sheet
+    path = file.path
+    sheet = file.options.sheet
     try:
         with CalamineWorkbook.from_path(file.content) as book:
             if sheet is None:
@@ -39,14 +40,15 @@ def read_workbook(reading: Reading, file: DataFile) -> None:
             elif sheet not in book.sheet_names:
                 hint = suggest(sheet, book.sheet_names)
                 raise UsageError(f'{path} has no sheet "{sheet}".{hint}', ("sheet",))
-            place, errors = f"{path}[{sheet}]:", list[str]()
+            place = f"{path}[{sheet}]:"
+            errors: list[str] = []
             _check_formulas(file, book.sheet_names.index(sheet), place)
             lines = _lines(book, sheet, errors, has_merges=file.suffix != ".ods")
             grid.read_grid(reading, place, lines, file.options)
     except (CalamineError, OSError) as error:
         raise UsageError(f"{path} can't be read as a workbook: {error}") from None
     if errors:
-        more = f", and {len(errors) - 1:,} more cells have such a value" if errors[1:] else ""
+        more = f", and {len(errors) - 1:,} more cells have such a value" if len(errors) > 1 else ""
         raise UsageError(f"{place}{errors[0]}{more}. Mend the formula, or clear the cell.")
 
 

@@ -33,7 +33,8 @@ def matching(pattern: Path) -> list[Path]:
 
 def read_files(paths: Iterable[Path], options: FileOptions | None = None) -> Reading:
     """The rows of these files, one after another. A file's extension says what it is."""
-    reading, options = Reading(), options or FileOptions()
+    reading = Reading()
+    options = options or FileOptions()
     for path in paths:
         columns = list(reading.table.columns)
         with opened(path, options) as file:
@@ -54,7 +55,9 @@ def read_files(paths: Iterable[Path], options: FileOptions | None = None) -> Rea
 
 
 def _read_file(reading: Reading, file: DataFile) -> None:
-    path, suffix, options = file.path, file.suffix, file.options
+    path = file.path
+    suffix = file.suffix
+    options = file.options
     if options.records and suffix not in JSON:
         raise ReadError(
             Advice("{} is for JSON,", "records"), f"which {path} is not.", key=("records",)
