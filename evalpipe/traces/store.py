@@ -12,7 +12,7 @@ from typing import Any
 from evalpipe.core.files import published
 from evalpipe.core.table import Batch, Table, batch_of, rows_of
 from evalpipe.core.times import moment
-from evalpipe.core.values import as_text, dumps, loads
+from evalpipe.core.values import as_text, dumps, loads, unpacked
 from evalpipe.data.parquet import ParquetReader, without_secrets, write_table
 from evalpipe.traces.conventions import KIND, Span
 
@@ -142,10 +142,20 @@ class Filter:
             return False
         if self._ids and not (self.has_id(span["trace_id"]) or self.has_id(span["span_id"])):
             return False
-        if self._needle and self._needle not in f"{span['name']}\n{span['attributes']}".casefold():
+        if self._needle and not self._has_text(span):
             return False
         own = loads(span["attributes"]) if self.attributes else {}
         return all(k in own and as_text(own[k]) == as_text(v) for k, v in self.attributes.items())
+
+    def _has_text(self, span: Kept) -> bool:
+        if self._needle in f"{span['name']}\n{span['attributes']}".casefold():
+            return True
+        # An attribute may itself be JSON text, in which accents and quotes are escaped once more.
+        may_be_escaped = not self._needle.isascii() or "\\" in self._needle
+        if not may_be_escaped or "\\\\" not in span["attributes"]:
+            return False
+        values = [unpacked(value) for value in loads(span["attributes"]).values()]
+        return self._needle in dumps(values).decode().casefold()
 
 
 def find_traces(chosen: Filter, outputs: Path) -> Traces:

@@ -21,7 +21,7 @@ def jaeger(spans):
         {
             "traceID": ids[0],
             "spanID": ids[1],
-            "references": [{"spanID": ids[2]}] * bool(ids[2]),
+            "references": [{"spanID": ids[2]}] if ids[2] else [],
             "operationName": name,
         }
         | {
@@ -193,6 +193,15 @@ def test_filters_and_pages(project, stored):
         "├ search",
         "├ chat",
     ]
+
+
+@pytest.mark.parametrize("text", ["CAFÉ", "火车", 'the "menu"'])
+def test_text_is_found_in_messages_that_are_escaped_json(project, text):
+    messages = json.dumps([{"role": "user", "content": 'Has the 火车 café got the "menu"?'}])
+    asked = GEN_AI | {"gen_ai.input.messages": messages}
+    ep.traces.import_file(project.write("spans.jsonl", [otlp(steps(1, asked)), otlp(steps(2))]))
+    found = ep.traces.records(False, contains=text)
+    assert [trace["trace_id"] for trace in found] == [f"{1:032x}"]
 
 
 def test_traces_become_a_dataset_that_a_spec_scores(project, stored):
