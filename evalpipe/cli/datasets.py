@@ -42,6 +42,8 @@ def _store(
 
     if (file is None) == (from_run is None):
         raise UsageError("Give one source of rows: a FILE, or an option such as --from-run.")
+    if from_run and reading:
+        raise UsageError(f"--{next(iter(reading))} goes with a FILE, and not with --from-run.")
     rows = find_run(from_run, outputs, sure=True) if from_run else file
     with advice_as_options(FILE_KEYS):
         return write(name, rows, tags, outputs, **reading)
@@ -135,6 +137,8 @@ def datasets_create(
 
         if files or len(kinds) > 1:
             raise UsageError("Traces take no FILE, and one --kind.")
+        if from_events and (from_traces or conversations):
+            raise UsageError("--from-events can't go with --from-traces or --conversations.")
         if kinds:
             filters["kind"] = kinds[0]
         info = api.to_dataset(

@@ -45,6 +45,21 @@ def test_a_bad_change_leaves_the_dataset_as_it_was():
     assert ep.datasets.info("d")["version"] == 1
 
 
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("add d --from-run latest --sheet one", "--sheet goes with a FILE"),
+        ("create d --from-events --conversations", "--from-events can't go with"),
+        ("create d --from-events --from-traces", "--from-events can't go with"),
+        ("create d a.csv --from-traces", "Traces take no FILE"),
+        ("create d a.csv --kind llm", "--kind goes with"),
+        ("create d a.csv b.csv", "Give one FILE"),
+    ],
+)
+def test_an_option_that_would_be_ignored_is_refused(project, arguments, said):
+    assert said in project.cli("datasets", *arguments.split(), code=2).err
+
+
 def test_writers_at_once_lose_nothing():
     from concurrent.futures import ThreadPoolExecutor
 
