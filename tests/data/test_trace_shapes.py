@@ -94,7 +94,10 @@ def test_a_reply_that_is_a_tool_call_is_the_output(project):
     called = {f"{call}.name": "track", f"{call}.arguments": '{"order": 7}'}
     (row,) = rows_from(project, trace((None, "chat", chat("Where is it?", "") | called)))
     wanted = [{"name": "track", "arguments": {"order": 7}}]
-    assert ep.builtin("tool_calls_match")(output=row["output"], expected=wanted)
+    (found,) = ep.builtin("tool_calls_match").evaluate(
+        {"output": row["output"], "expected": wanted}
+    )
+    assert found.score == 1
 
 
 def test_a_chains_state_of_messages_gives_its_question_and_answer(project):

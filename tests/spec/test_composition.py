@@ -11,9 +11,10 @@ from support import questions
 
 import evalpipe as ep
 
-ECHO = (
-    "def echo(question, value=None, rerank=False):\n    return {'value': value, 'rerank': rerank}\n"
-)
+ECHO = """
+def echo(question, value=None, rerank=False):
+    return {"value": value, "rerank": rerank}
+"""
 
 
 def outputs(result):
@@ -172,12 +173,27 @@ def test_a_prompt_file_and_a_model_whose_name_has_dots(project, server):
 
 def test_functions_by_file_path_and_beside_the_spec(project):
     project.write(
-        "my evals/a:b/code.py", "from helper import loud\ndef answer(q):\n    return loud(q)\n"
+        "my evals/a:b/code.py",
+        """
+        from helper import loud
+
+        def answer(question):
+            return loud(question)
+        """,
     )
-    project.write("my evals/a:b/helper.py", "def loud(text):\n    return text.upper()\n")
+    project.write(
+        "my evals/a:b/helper.py",
+        """
+        def loud(text):
+            return text.upper()
+        """,
+    )
     project.write(
         "my evals/rows.py",
-        "def load(count: int):\n    return ({'input': 'a'} for _ in range(count))\n",
+        """
+        def load(count: int):
+            return ({"input": "a"} for _ in range(count))
+        """,
     )
     keys = {
         "dataset": {"loader": "rows:load", "params": {"count": "2"}},
