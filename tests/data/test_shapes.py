@@ -170,6 +170,8 @@ def test_json_as_pandas_and_jq_write_it(project):
     rows = questions(2)
     assert read(project.write("a.json", pd.DataFrame(rows).to_json())) == rows
     assert read(project.write("b.json", "\n".join(json.dumps(r, indent=2) for r in rows))) == rows
+    padded = Path("b.json").read_text().replace("\n", "  \n")
+    assert read(project.write("padded.json", padded)) == rows
     assert "split" in refusal(project.write("c.json", pd.DataFrame(rows).to_json(orient="split")))
 
 

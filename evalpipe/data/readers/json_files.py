@@ -19,6 +19,7 @@ from evalpipe.data.readers.nested import choose_records, paths_to_questions, rec
 from evalpipe.data.readers.reading import LONGEST, Reading, too_deep, too_long
 
 _MOST_SPARSE_COLUMNS = 500
+_BETWEEN_DOCUMENTS = re.compile(r"(?<=\n\})\s*\n(?=\{[ \t]*\r?\n)")
 
 
 def documents(source: DataFile) -> Iterator[tuple[int, Any]]:
@@ -49,7 +50,7 @@ def documents(source: DataFile) -> Iterator[tuple[int, Any]]:
 
 def _whole_documents(text: str, path: Path) -> Iterator[tuple[int, Any]]:
     """One document, or several indented ones in a row, as jq and span exporters print them."""
-    pieces = re.split(r"(?<=\n\})\s*\n(?=\{\r?\n)", text) if text.lstrip()[:1] == "{" else [text]
+    pieces = _BETWEEN_DOCUMENTS.split(text) if text.lstrip()[:1] == "{" else [text]
     line = 1
     for piece in pieces:
         yield line if len(pieces) > 1 else 0, _parse(piece, path, line)
