@@ -8,14 +8,13 @@ from evalpipe.core.evaluator import Scope
 from evalpipe.core.score import Direction
 from evalpipe.core.settings import Strict
 from evalpipe.core.values import dumps
-from evalpipe.data.readers.files import FileOptions
+from evalpipe.data.readers.files import FILE_KEYS
 from evalpipe.data.selection import Selection
 from evalpipe.engine.pipeline import ExecutionSettings
 from evalpipe.llm.settings import ModelSettings
 from evalpipe.results.gates import Gate
 
 DATASET_SOURCES = ("path", "rows", "loader", "name", "run")
-FILE_KEYS = tuple(FileOptions.__dataclass_fields__)
 TARGET_KINDS = ("run_fn", "prompt", "messages", "http")
 
 
@@ -42,7 +41,7 @@ def _listed(value: Any) -> Any:
 
 def _as_variable(value: Any) -> Any:
     """A list or a mapping becomes JSON, as pydantic-settings reads them."""
-    return None if value is None else value if isinstance(value, str) else dumps(value).decode()
+    return value if isinstance(value, str | None) else dumps(value).decode()
 
 
 def _exactly_one(spec: Strict, keys: tuple[str, ...]) -> None:

@@ -13,7 +13,6 @@ from evalpipe.core.errors import UsageError
 from evalpipe.core.table import rows_of
 from evalpipe.core.values import as_text
 from evalpipe.data.readers.files import DataFile, FileOptions, opened, suffix_of
-from evalpipe.data.readers.reading import not_text
 from evalpipe.data.readers.sources import SUFFIXES, read_files
 
 LARGEST = 100_000_000
@@ -40,12 +39,13 @@ class Document:
 
 def read_documents(path: Path) -> Iterator[Document]:
     """A file is one document, and a table one for each row. Raises UsageError, naming the file."""
-    suffix, source = suffix_of(path), Path(relative(path)).as_posix()
-    if suffix in (*_TEXT, *_HTML, ".pdf"):
+    suffix = suffix_of(path)
+    source = Path(relative(path)).as_posix()
+    readers = dict.fromkeys(_TEXT, _of_text) | dict.fromkeys(_HTML, _of_html) | {".pdf": _of_pdf}
+    if read := readers.get(suffix):
         with opened(path, FileOptions()) as file:
             if file.content.stat().st_size > LARGEST:
                 raise UsageError(f"{path} is larger than {LARGEST:,} bytes, which is the limit.")
-            read = _of_pdf if suffix == ".pdf" else _of_html if suffix in _HTML else _of_text
             yield Document(source, source, read(file))
     elif suffix in SUFFIXES:
         yield from _of_table(path, source)
@@ -57,7 +57,7 @@ def _of_text(file: DataFile) -> str:
     with file.open_text() as opened_file:
         text = re.sub(r"\r\n?", "\n", opened_file.read())
     if "\0" in text:
-        raise not_text(file.path)
+        raise file.not_text()
     return _FRONT_MATTER.sub("", text)
 
 

@@ -8,6 +8,7 @@ from evalpipe.core.columns import folded
 from evalpipe.core.errors import UsageError
 from evalpipe.core.table import Batch
 from evalpipe.data.readers import headers
+from evalpipe.data.readers.advice import Advice, ReadError
 from evalpipe.data.readers.files import FileOptions
 from evalpipe.data.readers.headers import known_names
 from evalpipe.data.readers.reading import Reading
@@ -66,16 +67,19 @@ def read_grid(reading: Reading, place: str, lines: Iterator[Line], options: File
         names, body = _under_header(reading, place, opening, options)
 
     def rows() -> Iterator[Line]:
-        count, last = len(names), (0, names)
+        count = len(names)
+        last = (0, names)
         for line in chain(body, lines):
             cells = line[1]
             if len(cells) == count and cells[0].strip():
-                yield (last := line)
+                last = line
+                yield last
             elif filled := width(cells):
                 if filled > count or len(cells) < count:
                     found = max(filled, min(len(cells), count))
                     raise _ragged(f"{place}{line[0]}", found, count, options)
-                yield (last := (line[0], cells[:count]))
+                last = (line[0], cells[:count])
+                yield last
         if _is_totals(last[1]):
             raise UsageError(f"{place}{last[0]}: this looks like a row of totals. Remove it.")
 
@@ -98,10 +102,11 @@ def _with_no_header(
     filled = [n for n, (_, cells) in enumerate(opening) if width(cells)]
     is_set_off = len(filled) > 1 and filled[1] > filled[0] + 1
     if is_set_off and width(opening[filled[0]][1]) == 1 < width(opening[filled[1]][1]):
-        reading.notes.append(f"{place}{opening[filled.pop(0)][0]} is a title, and is left out")
+        number, _ = opening[filled.pop(0)]
+        reading.notes.append(f"{place}{number} is a title, and is left out")
     number, cells = opening[filled[0]]
     headers.check_is_no_header(f"{place}{number}", cells[: width(cells)], columns)
-    return _names("`columns`", list(columns)), opening[filled[0] :]
+    return _names("the given columns", list(columns)), opening[filled[0] :]
 
 
 def _under_header(
@@ -109,7 +114,8 @@ def _under_header(
 ) -> tuple[list[str], list[Line]]:
     """The header's names, and the opening lines that follow it."""
     position = find_header(opening) or 0
-    (number, cells), body = opening[position], opening[position + 1 :]
+    number, cells = opening[position]
+    body = opening[position + 1 :]
     if not options.header:
         filled = [cells for _, cells in body if width(cells)]
         widest = max(map(width, [cells, *filled[:1]]))
@@ -118,7 +124,8 @@ def _under_header(
         reading.notes.append(f"{place}{number} is the header; the text above it is left out")
     if not known_names(cells) and not options.header:
         to_try = headers.columns_to_try(cells[: width(cells)])
-        reading.advice = f"If the file has no header, name its columns, as in {to_try}."
+        advice = Advice("If the file has no header, name its columns, as in {}.", "columns", to_try)
+        reading.advice = advice.for_spec()
     return _names(f"{place}{number}", cells[: width(cells)]), body
 
 
@@ -139,11 +146,11 @@ def _names(place: str, cells: list[str]) -> list[str]:
     return names
 
 
-def _ragged(place: str, found: int, wanted: int, options: FileOptions) -> UsageError:
+def _ragged(place: str, found: int, wanted: int, options: FileOptions) -> ReadError:
     cause = "the separator" if found > wanted else "a line break"
     fix = "name the extra column" if found > wanted else "add separators for its empty cells"
-    return UsageError(
-        f"{place}: the row has {found} {'field' if found == 1 else 'fields'} "
-        f"and {'`columns`' if options.columns else 'the header'} has {wanted}. "
-        f"Put quotes around a cell that holds {cause}, or {fix}."
+    return ReadError(
+        f"{place}: the row has {found} {'field' if found == 1 else 'fields'} and",
+        Advice("{}", "columns") if options.columns else "the header",
+        f"has {wanted}. Put quotes around a cell that holds {cause}, or {fix}.",
     )

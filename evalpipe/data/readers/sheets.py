@@ -21,6 +21,7 @@ from xlsxwriter.utility import xl_rowcol_to_cell
 
 from evalpipe.core.errors import UsageError, suggest
 from evalpipe.data.readers import grid
+from evalpipe.data.readers.advice import Advice, ReadError
 from evalpipe.data.readers.files import DataFile
 from evalpipe.data.readers.headers import known_names
 from evalpipe.data.readers.reading import Reading
@@ -30,7 +31,8 @@ _NO_VALUE = re.compile(rb'<c r="([A-Z]+)(\d+)"(?: s="\d+")?><f>[^<]*</f>(?:<v ?/
 
 def read_workbook(reading: Reading, file: DataFile) -> None:
     """Add the rows of the named sheet, or of the only one that holds a table."""
-    path, sheet = file.path, file.options.sheet
+    path = file.path
+    sheet = file.options.sheet
     try:
         with CalamineWorkbook.from_path(file.content) as book:
             if sheet is None:
@@ -38,14 +40,15 @@ def read_workbook(reading: Reading, file: DataFile) -> None:
             elif sheet not in book.sheet_names:
                 hint = suggest(sheet, book.sheet_names)
                 raise UsageError(f'{path} has no sheet "{sheet}".{hint}', ("sheet",))
-            place, errors = f"{path}[{sheet}]:", list[str]()
+            place = f"{path}[{sheet}]:"
+            errors: list[str] = []
             _check_formulas(file, book.sheet_names.index(sheet), place)
             lines = _lines(book, sheet, errors, has_merges=file.suffix != ".ods")
             grid.read_grid(reading, place, lines, file.options)
     except (CalamineError, OSError) as error:
         raise UsageError(f"{path} can't be read as a workbook: {error}") from None
     if errors:
-        more = f", and {len(errors) - 1:,} more cells have such a value" if errors[1:] else ""
+        more = f", and {len(errors) - 1:,} more cells have such a value" if len(errors) > 1 else ""
         raise UsageError(f"{place}{errors[0]}{more}. Mend the formula, or clear the cell.")
 
 
@@ -73,7 +76,8 @@ def _only_sheet(book: CalamineWorkbook, path: Path, reading: Reading) -> str:
     if len(filled) < 2:
         return (filled or names)[0]
     if len(usual) != 1:
-        raise UsageError(f"{path} has several sheets. Set `sheet` to one of: {', '.join(filled)}.")
+        choose = Advice("Set {} to one of: " + ", ".join(filled) + ".", "sheet")
+        raise ReadError(f"{path} has several sheets, and only one can be read.", choose)
     reading.notes.append(f'{path}: only the sheet "{usual[0]}" is read')
     return usual[0]
 
