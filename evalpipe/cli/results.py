@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
+from evalpipe.cli.ci_files import CiFiles, JunitFile, MarkdownFile
 from evalpipe.cli.output import Json, Limit, Outputs, RunName, WordMap, note, print_json, report
-from evalpipe.cli.running import JunitFile, MarkdownFile, print_sweep
+from evalpipe.cli.running import print_sweep
 from evalpipe.core.errors import UsageError
 
 
@@ -30,7 +31,7 @@ def show(
     if json:
         print_json(runs[-1].summary | sweep.to_dict() | {"worst_rows": rows})
         return
-    print_sweep(sweep, False, None, None)
+    print_sweep(sweep, json=False)
     of_run = f" of {sweep.labels[-1]}" if len(runs) > 1 else ""
     print_rows(rows, f"{'Rows with errors' if errors else 'Worst rows'}{of_run}", errors)
 
@@ -89,20 +90,22 @@ def compare(
     from evalpipe.results.store import find_run, find_runs
     from evalpipe.results.sweep import Sweep
 
-    found = (
-        find_runs(runs[0], outputs)
-        if len(runs) == 1
-        else [find_run(r, outputs, True) for r in runs]
-    )
-    if len(found) < 2:
-        raise UsageError("compare needs a base and at least one other run.")
-    sweep = Sweep(found, compare_runs(found))
+    ci_files = CiFiles(junit, markdown)
+    with ci_files.reporting_errors("compare"):
+        if len(runs) == 1:
+            found = find_runs(runs[0], outputs)
+        else:
+            found = [find_run(reference, outputs, sure=True) for reference in runs]
+        if len(found) < 2:
+            raise UsageError("compare needs a base and at least one other run.")
+        sweep = Sweep(found, compare_runs(found))
     name = f"compare-{digest([run.id for run in found])[:12]}.html"
     try:
         sweep.report = write_report(sweep, Path(str(found[-1].summary["path"])).with_name(name))
     except OSError as error:
         note(f"the report was not written: {error}")
-    print_sweep(sweep, json, junit, markdown)
+    ci_files.write(sweep)
+    print_sweep(sweep, json)
     if not json:
         print_regressions(sweep)
         print_origins(sweep)

@@ -3,12 +3,19 @@
 import re
 import shlex
 import sys
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from evalpipe.cli.ci_files import CiFiles, JunitFile, MarkdownFile
 from evalpipe.cli.output import Exit, Json, Outputs, note, print_json, report, results
+
+if TYPE_CHECKING:
+    from evalpipe.engine.pipeline import Options
+    from evalpipe.results.run import Run
+    from evalpipe.results.sweep import Sweep
 
 EVERY_STAGE = "*"
 _TEMPORARY = re.compile(
@@ -35,15 +42,9 @@ Refresh = Annotated[
     ),
 ]
 NoCache = Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the cache.")]
-JunitFile = Annotated[
-    Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Write the gates as JUnit XML.")
-]
-MarkdownFile = Annotated[
-    Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Write a summary as Markdown.")
-]
 
 
-def _options(outputs: Path | None, refresh: list[str] | None, **more: Any) -> Any:
+def _options(outputs: Path | None, refresh: list[str] | None, **more: Any) -> "Options":
     from evalpipe.core.files import outputs_folder
     from evalpipe.engine.pipeline import Options
 
@@ -78,59 +79,79 @@ def run(
       evalpipe run configs/rag.yaml dataset.limit=10 n_trials=3 --json
       evalpipe run answers.csv evaluators=correctness judge=openai/gpt-6-luna
     """
+    ci_files = CiFiles(junit, markdown)
+    again = _resuming_command(sys.argv[1:])
+    try:
+        with ci_files.reporting_errors(spec.stem):
+            options = _options(
+                outputs,
+                refresh,
+                resume=resume,
+                cache=not no_cache,
+                until_decided=until_decided,
+                progress=True,
+                note=run_note,
+            )
+            sweep = _execute(spec, overrides or [], options)
+    except KeyboardInterrupt:
+        kept = "" if no_cache else f". Finished work is kept; to go on: {again}"
+        note(f"interrupted{kept}")
+        raise
+    ci_files.write(sweep)
+    print_sweep(sweep, json)
+    if options.cache and any(map(_may_finish, sweep)):
+        note(f"finished work is kept; to do the rest: {again}")
+    raise typer.Exit(_exit_code(sweep))
+
+
+def _execute(spec: Path, overrides: list[str], options: "Options") -> "Sweep":
+    """Run the spec. The notes of its plans are shown at the start, and the others at the end."""
     from evalpipe.cli import watchdog
     from evalpipe.config.loading import command_for, load_plans
     from evalpipe.engine.runner import execute
 
-    more = {"resume": resume, "cache": not no_cache, "until_decided": until_decided}
-    options = _options(outputs, refresh, progress=True, note=run_note, **more)
-    again = f"evalpipe {shlex.join(_unresumed(sys.argv[1:]))} --resume"
-    try:
-        with command_for(spec, overrides or [], options) as command:
-            plans, places = load_plans(spec, overrides or [], command)
-            for text in dict.fromkeys(text for plan in plans for text in plan.notes):
-                note(text)
-            timeouts = [plan.pipeline.execution.timeout for plan in plans]
-            if any(stage.work.runs_user_code for p in plans for stage in p.stages):
-                longest = None if None in timeouts else max(filter(None, timeouts))
-                watchdog.watch(longest, lambda: command.caller.is_stuck)
-            Exit.may_leave_threads = any(timeouts)
-            with places.named():
-                sweep = execute(plans, command)
-    except KeyboardInterrupt:
-        kept = f". Finished work is kept; to go on: {again}" if options.cache else ""
-        note(f"interrupted{kept}")
-        raise
-    known = {text for plan in plans for text in plan.notes}
-    for text in dict.fromkeys(t for each in sweep for t in each.summary["notes"] if t not in known):
+    with command_for(spec, overrides, options) as command:
+        plans, places = load_plans(spec, overrides, command)
+        early_notes = [text for each in plans for text in each.notes]
+        _note_once(early_notes)
+        timeouts = [each.pipeline.execution.timeout for each in plans]
+        if any(stage.work.runs_user_code for each in plans for stage in each.stages):
+            longest = None if None in timeouts else max(filter(None, timeouts))
+            watchdog.watch(longest, lambda: command.caller.is_stuck)
+        Exit.may_leave_threads = any(timeouts)
+        with places.named():
+            sweep = execute(plans, command)
+    _note_once(text for each in sweep for text in each.summary["notes"] if text not in early_notes)
+    return sweep
+
+
+def _note_once(texts: Iterable[str]) -> None:
+    for text in dict.fromkeys(texts):
         note(text)
-    print_sweep(sweep, json, junit, markdown)
-    is_complete = all(each.is_complete for each in sweep)
-    if options.cache and any(map(_may_finish, sweep)):
-        note(f"finished work is kept; to do the rest: {again}")
-    raise typer.Exit(0 if sweep.passed else 1 if is_complete else 3)
 
 
-def _may_finish(run: Any) -> bool:
+def _exit_code(sweep: "Sweep") -> int:
+    if not all(each.is_complete for each in sweep):
+        return 3
+    return 0 if sweep.passed else 1
+
+
+def _may_finish(run: "Run") -> bool:
     """Whether running it again could complete it, with at most a key or a limit changed."""
     causes = (cause["error"] for cause in run.summary["errors"])
     return not run.is_complete and (run.summary["stopped"] or any(map(_TEMPORARY.search, causes)))
 
 
-def _unresumed(arguments: list[str]) -> list[str]:
+def _resuming_command(arguments: list[str]) -> str:
+    """The command as it was typed, with `--resume` and without its secrets."""
     from evalpipe.config.interpolation import masked
 
     pairs = (argument.partition("=") for argument in arguments if argument != "--resume")
-    return [key + equals + masked(value, tuple(key.split("."))) for key, equals, value in pairs]
+    shown = [key + equals + masked(value, tuple(key.split("."))) for key, equals, value in pairs]
+    return f"evalpipe {shlex.join(shown)} --resume"
 
 
-def print_sweep(sweep: Any, json: bool, junit: Path | None, markdown: Path | None) -> None:
-    for path, form in ((junit, "junit"), (markdown, "markdown")):
-        if path:
-            from evalpipe.report import ci
-
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(getattr(ci, form)(sweep), encoding="utf-8")
+def print_sweep(sweep: "Sweep", json: bool) -> None:
     if json:
         print_json(sweep.to_dict())
     else:
@@ -162,9 +183,11 @@ def plan(
         plans, places = load_plans(spec, overrides or [], command)
         with places.named():
             estimates = scrubbed(list(map(Estimator(command).estimate, plans)))
-    for text in dict.fromkeys(text for each in estimates for text in each["notes"]):
-        note(text)
-    print_json({"runs": estimates}) if json else print_plan(estimates)
+    _note_once(text for each in estimates for text in each["notes"])
+    if json:
+        print_json({"runs": estimates})
+    else:
+        print_plan(estimates)
 
 
 def _size(count: int) -> str:

@@ -2,35 +2,69 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
 from xml.etree import ElementTree
 
 from evalpipe.report import overview, wording
+from evalpipe.results.run import Run
 from evalpipe.results.sweep import Sweep
+
+_COMPLETE = "run is complete"
+
+
+@dataclass(frozen=True)
+class _Case:
+    """A JUnit test case. `fault` is the element that holds the reason if it did not pass."""
+
+    title: str
+    passed: bool
+    reason: str
+    fault: Literal["error", "failure"]
 
 
 def junit(sweep: Sweep) -> str:
     """A suite for each run. Its cases are the run's completeness and each of its gates."""
-    root = ElementTree.Element("testsuites", name="evalpipe")
+    suites = []
     for run, label in zip(sweep, sweep.labels, strict=True):
-        summary, gates = run.summary, run.summary["gates"]
-        name = wording.printable(run.name if label == run.name else f"{run.name} {label}")
-        facts = {
-            "tests": len(gates) + 1,
-            "failures": sum(not gate["passed"] for gate in gates),
-            "errors": int(not run.is_complete),
-            "time": summary["seconds"],
-        }
-        attributes = {"name": name} | {key: str(fact) for key, fact in facts.items()}
-        suite = ElementTree.SubElement(root, "testsuite", attributes)
-        cases = [("run is complete", "error", run.is_complete, summary["incomplete"] or "")]
-        cases += [(f"gate {g['metric']}", "failure", g["passed"], g["reason"]) for g in gates]
-        for title, fault, passed, reason in cases:
-            case = ElementTree.SubElement(
-                suite, "testcase", classname=name, name=wording.printable(title)
-            )
-            told = ElementTree.SubElement(case, "system-out" if passed else fault)
-            told.text = wording.printable(reason)
-            told.attrib |= {} if passed else {"message": told.text}
+        cases = [_Case(_COMPLETE, run.is_complete, run.summary["incomplete"] or "", "error")]
+        for gate in run.summary["gates"]:
+            cases.append(_Case(f"gate {gate['metric']}", gate["passed"], gate["reason"], "failure"))
+        name = run.name if label == run.name else f"{run.name} {label}"
+        suites.append(_suite(name, cases, run.summary["seconds"]))
+    return _xml(suites)
+
+
+def junit_of_error(name: str, error: str) -> str:
+    """For a command that ended with no result."""
+    return _xml([_suite(name, [_Case(_COMPLETE, False, error, "error")], seconds=0)])
+
+
+def _suite(name: str, cases: Sequence[_Case], seconds: float) -> ElementTree.Element:
+    name = wording.printable(name)
+    faults = [case.fault for case in cases if not case.passed]
+    suite = ElementTree.Element(
+        "testsuite",
+        name=name,
+        tests=str(len(cases)),
+        failures=str(faults.count("failure")),
+        errors=str(faults.count("error")),
+        time=str(seconds),
+    )
+    for case in cases:
+        title = wording.printable(case.title)
+        reason = wording.printable(case.reason)
+        element = ElementTree.SubElement(suite, "testcase", classname=name, name=title)
+        if case.passed:
+            ElementTree.SubElement(element, "system-out").text = reason
+        else:
+            ElementTree.SubElement(element, case.fault, message=reason).text = reason
+    return suite
+
+
+def _xml(suites: Sequence[ElementTree.Element]) -> str:
+    root = ElementTree.Element("testsuites", name="evalpipe")
+    root.extend(suites)
     ElementTree.indent(root)
     return ElementTree.tostring(root, "unicode", xml_declaration=True) + "\n"
 
@@ -43,61 +77,76 @@ def _text(value: object) -> str:
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-    lines = [f"| {' | '.join(map(_text, cells))} |" for cells in (header, *rows)]
-    return [lines[0], "|" + " --- |" * len(header), *lines[1:], ""] if lines[1:] else []
+    """The lines of a table and a blank one, or none if it has no rows."""
+    first, *body = (f"| {' | '.join(map(_text, cells))} |" for cells in (header, *rows))
+    if not body:
+        return []
+    return [first, "|" + " --- |" * len(header), *body, ""]
 
 
 def markdown(sweep: Sweep) -> str:
     """The outcome, the gates, the metrics and the verdicts."""
-    is_whole = all(run.is_complete for run in sweep)
-    outcome = "passed" if sweep.passed else "a gate failed" if is_whole else "incomplete"
-    has_gates = any(run.summary["gates"] for run in sweep)
-    ending = f": {'✅' if sweep.passed else '❌'} {outcome}" if has_gates or not is_whole else ""
-    lines = [f"### {_text(sweep[0].name)}{ending}", "", _text(overview.headline(sweep)), ""]
-    lines += _table(
-        ["Metric", "Candidate", "Difference", "Interval", "p", "Verdict"],
-        (
-            [
-                each["metric"],
-                sweep.label(each["candidate"]),
-                wording.number(each["difference"], signed=True),
-                wording.interval(each["ci"], signed=True),
-                wording.p_value(each["p"]),
-                "; ".join([wording.verdict(each), *wording.remarks(each)]),
-            ]
-            for each in sweep.comparisons
-        ),
-    )
+    title = f"### {_text(sweep[0].name)}{_outcome(sweep)}"
+    lines = [title, "", _text(overview.headline(sweep)), ""]
     if len(sweep) > 1:
-        lines += [_text(told) + "\n" for told in [wording.correction(sweep)] if told]
-        ranks = ([each["metric"], wording.ranking(sweep, each)] for each in sweep.ranking)
-        lines += _table(["Metric", "Ranking"], ranks)
-    for run in sweep:
-        facts = [
-            wording.size(run),
-            wording.origin(run),
-            wording.money(run),
-            wording.early_stop(run),
-        ]
-        heading = f"**{_text(sweep.label(run.id))}**: " if len(sweep) > 1 else ""
-        lines += [
-            heading + _text(" · ".join(filter(None, [*facts, run.summary["incomplete"]]))),
-            "",
-        ]
-        marks = {True: "✅ passed", False: "❌ failed"}
-        gates = ([g["metric"], marks[g["passed"]], g["reason"]] for g in run.summary["gates"])
-        lines += _table(["Gate", "Outcome", "Why"], gates)
-        figures = {name: wording.figure(run, name) for name in run.metrics}
-        lines += _table(
-            ["Metric", "Value", "95% interval", "Counts"],
-            (
-                [
-                    wording.title(run, name),
-                    wording.number(value),
-                    wording.interval(ends),
-                    wording.counts(run.metrics[name]),
-                ]
-                for name, (value, ends) in figures.items()
-            ),
-        )
+        lines += _comparison(sweep)
+    for run, label in zip(sweep, sweep.labels, strict=True):
+        heading = f"**{_text(label)}**: " if len(sweep) > 1 else ""
+        lines += [heading + _text(_facts(run)), "", *_gates(run), *_metrics(run)]
     return "\n".join(lines)
+
+
+def markdown_of_error(name: str, error: str) -> str:
+    """For a command that ended with no result. The error is a code block, so it stays text."""
+    block = "".join(f"    {line}\n" for line in wording.printable(error).splitlines())
+    return f"### {_text(name)}: ❌ no result\n\n{block}"
+
+
+def _outcome(sweep: Sweep) -> str:
+    """The end of the title. Complete runs with no gate have nothing to pass."""
+    if not all(run.is_complete for run in sweep):
+        return ": ❌ incomplete"
+    if not any(run.summary["gates"] for run in sweep):
+        return ""
+    return ": ✅ passed" if sweep.passed else ": ❌ a gate failed"
+
+
+def _comparison(sweep: Sweep) -> list[str]:
+    verdicts = (
+        [
+            each["metric"],
+            sweep.label(each["candidate"]),
+            wording.number(each["difference"], signed=True),
+            wording.interval(each["ci"], signed=True),
+            wording.p_value(each["p"]),
+            "; ".join([wording.verdict(each), *wording.remarks(each)]),
+        ]
+        for each in sweep.comparisons
+    )
+    lines = _table(["Metric", "Candidate", "Difference", "Interval", "p", "Verdict"], verdicts)
+    if correction := wording.correction(sweep):
+        lines += [_text(correction), ""]
+    ranks = ([each["metric"], wording.ranking(sweep, each)] for each in sweep.ranking)
+    return lines + _table(["Metric", "Ranking"], ranks)
+
+
+def _facts(run: Run) -> str:
+    facts = [wording.size(run), wording.origin(run), wording.money(run), wording.early_stop(run)]
+    return " · ".join(filter(None, [*facts, run.summary["incomplete"]]))
+
+
+def _gates(run: Run) -> list[str]:
+    rows = (
+        [gate["metric"], "✅ passed" if gate["passed"] else "❌ failed", gate["reason"]]
+        for gate in run.summary["gates"]
+    )
+    return _table(["Gate", "Outcome", "Why"], rows)
+
+
+def _metrics(run: Run) -> list[str]:
+    rows = []
+    for name, figures in run.metrics.items():
+        value, ends = wording.figure(run, name)
+        title = wording.title(run, name)
+        rows.append([title, wording.number(value), wording.interval(ends), wording.counts(figures)])
+    return _table(["Metric", "Value", "95% interval", "Counts"], rows)
