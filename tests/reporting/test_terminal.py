@@ -1,6 +1,7 @@
 import csv
 import os
 import pty
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -98,26 +99,29 @@ def test_view_opens_the_report(project, run):
     assert Path("opened").read_text().strip() == (run.path / "report.html").resolve().as_uri()
 
 
+def run_in_terminal(arguments, stream, env):
+    """What the command writes to `stream`, which is a terminal, and to the other, a pipe."""
+    ours, theirs = pty.openpty()
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, stream: theirs}
+    process = subprocess.Popen([*COMMAND, *arguments], env=os.environ | env, **streams)
+    os.close(theirs)
+    shown = b""
+    with suppress(OSError):  # how a terminal says that the other side has closed
+        while chunk := os.read(ours, 4096):
+            shown += chunk
+    os.close(ours)
+    return shown.decode(), b"".join(filter(None, process.communicate())).decode()
+
+
 def test_a_terminal_gets_live_progress(project, server):
     server.behaviour = Behaviour(latency=0.1)
     model = server.model(concurrency=2, price={"input": 10, "output": 0})
     project.spec(
         dataset=questions(20), model=model, target={"prompt": "{input}"}, evaluators=["exact_match"]
     )
-    ours, theirs = pty.openpty()
-    process = subprocess.Popen(
-        [*COMMAND, "run", "spec.yaml"],
-        stdout=subprocess.PIPE,
-        stderr=theirs,
-        env=os.environ | {"TERM": "xterm"},
-    )
-    os.close(theirs)
-    shown = b""
-    with suppress(OSError):  # how a terminal says that the other side has closed
-        while chunk := os.read(ours, 4096):
-            shown += chunk
-    assert all(text in shown.decode() for text in ("target", "/20", "/s", "$0.0", "left"))
-    assert b"\x1b" not in process.communicate()[0]
+    shown, piped = run_in_terminal(["run", "spec.yaml"], "stderr", {"TERM": "xterm"})
+    assert all(text in shown for text in ("target", "/20", "/s", "$0.0", "left"))
+    assert "\x1b" not in piped
 
 
 def test_help_is_light_and_has_examples(project):
@@ -154,3 +158,47 @@ def test_a_dataset_is_never_written_over(project):
     for command in ("export", "baseline"):
         project.cli(command, "answers", "answers.csv", code=2)
     assert Path("answers.csv").read_text() == text
+
+
+MODELS = [
+    "together_ai/meta-llama/Llama-3.3-70B-Turbo",
+    "bedrock/us.anthropic.claude-haiku-5-5-v1",
+    "fireworks_ai/qwen3-235b-a22b-instruct",
+]
+
+
+@pytest.fixture
+def sweep_of_models(project):
+    project.write(
+        "app.py",
+        """
+        def answer(question, model):
+            return question.replace("question", "answer") if "qwen" in model else "no"
+        """,
+    )
+    project.spec(dataset=questions(20), target="app:answer", evaluators=["exact_match"])
+    return ["run", "spec.yaml", f"target.params.model={','.join(MODELS)}"]
+
+
+def test_piped_tables_break_no_word(project, sweep_of_models):
+    out = project.cli(*sweep_of_models).out
+    header = next(line for line in out.splitlines() if line.startswith("metric"))
+    assert header.split() == ["metric", *(f"model={name}" for name in MODELS)]
+    assert {word.strip(",;") for word in out.split() if word.startswith("model=")} == {
+        f"model={name}" for name in MODELS
+    }
+    listed = project.cli("runs", "list").out.split()
+    assert all(f"target.params.model={name}" in listed for name in MODELS)
+
+
+def test_a_piped_line_breaks_no_word(project):
+    address = "https://example.com/" + "x" * 100
+    ep.evaluate([{"output": "{}"}], ["json_valid"], name="r", note=address)
+    assert address in project.cli("show", "r").out
+
+
+def test_tables_fit_a_terminal(sweep_of_models):
+    shown, _ = run_in_terminal(sweep_of_models, "stdout", {"COLUMNS": "60", "TERM": "xterm"})
+    *lines, path = re.sub(r"\x1b\[[\d;]*m", "", shown).splitlines()
+    assert path.startswith("report")
+    assert 50 < max(map(len, lines)) <= 60
