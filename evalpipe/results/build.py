@@ -21,7 +21,6 @@ from evalpipe.core.secrets import scrubbed
 from evalpipe.core.values import dumps
 from evalpipe.data.parquet import Stored, without_secrets, write_arrow, write_table
 from evalpipe.results import gates, scoring, summary
-from evalpipe.results.baseline import Baseline
 from evalpipe.results.causes import causes_in
 from evalpipe.results.metric import ERROR, Metric
 from evalpipe.results.record import Record
@@ -157,20 +156,34 @@ def _summary(
 
 
 def _gates(record: Record, run: Run, metrics: dict[str, Metric]) -> list[dict[str, Any]]:
-    baseline: Baseline | None = record.baseline
-    pairs = (
-        baseline.pair_with(run.keys(baseline.by_id), baseline.inputs and run.inputs)
-        if baseline
-        else None
-    )
-    tolerated = not record.stopped and run.summary["error_rate"] <= record.max_error_rate
-    outcomes, looked = [], bool(record.facts.get("sequential"))
+    failures = _failures(record, run)
+    references = _references(record, run)
+    outcomes = []
     for name, gate in record.gates.items():
-        base = baseline.metrics.get(name) if baseline else None
-        reference = gates.Reference(base, pairs, looked) if base and pairs is not None else None
         if name in metrics:
-            outcomes.append(gates.judge(name, gate, metrics[name], tolerated, reference))
+            outcomes.append(gates.judge(name, gate, metrics[name], failures, references.get(name)))
         else:
             reason = f"no evaluator gave this metric, only {', '.join(metrics)}"
             outcomes.append({"metric": name, "passed": False, "reason": reason})
     return list(scrubbed(outcomes))
+
+
+def _failures(record: Record, run: Run) -> gates.Failures:
+    limit = record.max_error_rate
+    stages = record.facts["stages"]
+    fallbacks = {name: own["fallbacks"] for name, own in stages.items() if own.get("fallbacks")}
+    return gates.Failures(
+        are_errors_tolerated=not record.stopped and run.summary["error_rate"] <= limit,
+        fallbacks=fallbacks,
+        are_fallbacks_tolerated=all(n / len(record.rows) <= limit for n in fallbacks.values()),
+    )
+
+
+def _references(record: Record, run: Run) -> dict[str, gates.Reference]:
+    """Each metric of the baseline, if there is one."""
+    if not (baseline := record.baseline):
+        return {}
+    inputs = run.inputs if baseline.inputs else None
+    pairs = baseline.pair_with(run.keys(baseline.by_id), inputs)
+    looked = bool(record.facts.get("sequential"))
+    return {name: gates.Reference(base, pairs, looked) for name, base in baseline.metrics.items()}

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from evalpipe.results.aggregators import StatisticFailed, quantile_of
-from evalpipe.results.gates import Gate, with_errors_as
-from evalpipe.results.metric import Metric
+from evalpipe.results.gates import Gate
+from evalpipe.results.metric import HIGHEST, LOWEST, Metric
 from evalpipe.results.pairing import Pairs
 from evalpipe.results.stats.intervals import ALPHA, Interval
 from evalpipe.results.stats.sequential import p_value
@@ -25,17 +25,18 @@ def gate_is_settled(gate: Gate, metric: Metric | None, base: np.ndarray | None) 
 
 
 def _is_settled(gate: Gate, metric: Metric, bounds: Interval, base: np.ndarray | None) -> bool:
-    outcomes = []
-    for side, limit in enumerate((gate.min, gate.max)):
-        if limit is not None:
-            values = with_errors_as(metric, side).values
-            outcomes.append(_side(values, bounds, limit) * (1 - 2 * side))
+    outcomes = []  # for each limit: 1 if it is clearly met, -1 if clearly missed, and otherwise 0
+    if gate.min is not None:
+        outcomes.append(_side(metric.with_errors_as(LOWEST).values, bounds, gate.min))
+    if gate.max is not None:
+        outcomes.append(-_side(metric.with_errors_as(HIGHEST).values, bounds, gate.max))
     if gate.max_drop is not None and base is not None:
-        sign, span = metric.definition.sign, bounds[1] - bounds[0]
-        gains = (with_errors_as(metric, sign < 0).values - base[: len(metric.values)]) * sign
+        values = metric.with_errors_as_worst().values
+        gains = (values - base[: len(values)]) * metric.definition.sign
+        span = bounds[1] - bounds[0]
         enough = np.mean(~np.isnan(gains)) >= gate.min_scored
         outcomes.append(_side(gains, (-span, span), -gate.max_drop) if enough else 0)
-    return bool(outcomes) and (min(outcomes) == -1 or min(outcomes) == 1)
+    return -1 in outcomes or set(outcomes) == {1}
 
 
 def comparisons_are_settled(runs: Sequence[Mapping[str, Metric]], pairs: Sequence[Pairs]) -> bool:

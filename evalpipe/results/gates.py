@@ -1,16 +1,17 @@
 """Gates: the limits that a run must keep, alone or against a baseline."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from evalpipe.core.settings import Strict
 from evalpipe.results import aggregators
-from evalpipe.results.metric import ERROR, OK, Metric
+from evalpipe.results.metric import ERROR, HIGHEST, LOWEST, Metric
 from evalpipe.results.pairing import Pairs, difference
-from evalpipe.results.stats.intervals import ALPHA
+from evalpipe.results.stats.intervals import ALPHA, Values
 
 _SLACK = 1e-9
 """A mean of 0.7999999999999999 meets `min: 0.8`."""
@@ -50,51 +51,66 @@ class Reference:
     """Whether the rows were watched as they came, to stop early."""
 
 
+@dataclass(frozen=True)
+class Failures:
+    """What failed in a run, and whether `execution.max_error_rate` tolerates it."""
+
+    are_errors_tolerated: bool
+    fallbacks: Mapping[str, int]
+    """For each stage that has any, the results that it gave after a model request failed."""
+    are_fallbacks_tolerated: bool
+
+
+class _Check(NamedTuple):
+    """Whether one condition of a gate holds, and the words for it."""
+
+    held: bool
+    reason: str
+
+
 def judge(
-    name: str, gate: Gate, metric: Metric, tolerated: bool, reference: Reference | None
+    name: str, gate: Gate, metric: Metric, failures: Failures, reference: Reference | None
 ) -> dict[str, Any]:
-    """A gate's outcome and the reason for it. `tolerated` is whether the run's errors are."""
+    """A gate's outcome and the reason for it."""
     outcome = {"metric": name, **gate.model_dump(exclude_defaults=True)}
-    errors, lines = int((metric.status == ERROR).sum()), metric.status.size
-    scored, rows = int(metric.scored.sum()), len(metric.status)
-    if errors and not tolerated:
-        return outcome | {"passed": False, "reason": f"{errors} of {lines} scores are errors"}
+    errors = int((metric.status == ERROR).sum())
+    if errors and not failures.are_errors_tolerated:
+        reason = f"{errors} of {metric.status.size} scores are errors"
+        return outcome | {"passed": False, "reason": reason}
+    scored = int(metric.scored.sum())
+    rows = len(metric.status)
     if not scored or scored < gate.min_scored * rows:
         return outcome | {"passed": False, "reason": f"only {scored} of {rows} rows have a score"}
+    checks = []
     try:
-        checks = [
-            _limit(metric, word, limit, outcome)
-            for word, limit in (("min", gate.min), ("max", gate.max))
-            if limit is not None
-        ]
+        if gate.min is not None:
+            checks.append(_at_least(gate.min, metric, outcome))
+        if gate.max is not None:
+            checks.append(_at_most(gate.max, metric, outcome))
         if gate.max_drop is not None:
             checks.append(_drop(gate, metric, reference, outcome))
     except aggregators.StatisticFailed as error:
-        checks = [(False, str(error))]
-    passed = all(held for held, _ in checks)
-    reasons = [reason for held, reason in checks if held == passed]
+        checks = [_Check(False, str(error))]
+    if failures.fallbacks:
+        checks.append(_fallbacks(failures))
+    passed = all(check.held for check in checks)
+    reasons = [check.reason for check in checks if check.held == passed]
     if errors:
         noun = "error" if errors == 1 else "errors"
         reasons.append(f"{errors} {noun} counted as the worst score")
     return outcome | {"passed": passed, "reason": "; ".join(reasons)}
 
 
-def with_errors_as(metric: Metric, side: int) -> Metric:
-    """The metric with each failed trial given the lowest score (side 0) or the highest (1)."""
-    failed = metric.status == ERROR
-    if not failed.any():
-        return metric
-    worst = metric.extreme(side)
-    if metric.is_dataset_level:
-        share = failed.sum() / (failed | (metric.status == OK)).sum()
-        value = None if metric.value is None else metric.value + share * (worst - metric.value)
-        return replace(metric, value=value)
-    scores = np.where(failed, worst, metric.scores)
-    values = aggregators.reduce(scores, metric.reduce, metric.definition.direction)
-    return replace(metric, scores=scores, values=values)
+def _fallbacks(failures: Failures) -> _Check:
+    """A fallback may be another model's answer, whose score says nothing of the model asked."""
+    counts = ", ".join(f"{count} in {stage}" for stage, count in failures.fallbacks.items())
+    found = f"fallbacks after a failed model request ({counts})"
+    if failures.are_fallbacks_tolerated:
+        return _Check(True, f"{found} count in the scores")
+    return _Check(False, f"the run has {found}: run it again, or raise execution.max_error_rate")
 
 
-def _figure(metric: Metric, values: Any) -> float:
+def _figure(metric: Metric, values: Values) -> float:
     if not metric.is_dataset_level:
         return aggregators.aggregate(values[~np.isnan(values)], metric.aggregate[0])
     if metric.value is None:
@@ -102,50 +118,65 @@ def _figure(metric: Metric, values: Any) -> float:
     return metric.value
 
 
-def _limit(metric: Metric, word: str, limit: float, outcome: dict[str, Any]) -> tuple[bool, str]:
-    metric = with_errors_as(metric, side=word == "max")
-    value = outcome["value"] = _figure(metric, metric.values)
-    held = value >= limit - _SLACK if word == "min" else value <= limit + _SLACK
-    relation = "meets" if held else "is below" if word == "min" else "is above"
-    return held, f"{_shown(value, limit)} {relation} {word} {limit:g}"
+def _at_least(limit: float, metric: Metric, outcome: dict[str, Any]) -> _Check:
+    strict = metric.with_errors_as(LOWEST)
+    value = outcome["value"] = _figure(strict, strict.values)
+    held = value >= limit - _SLACK
+    return _Check(held, f"{_shown(value, limit)} {'meets' if held else 'is below'} min {limit:g}")
+
+
+def _at_most(limit: float, metric: Metric, outcome: dict[str, Any]) -> _Check:
+    strict = metric.with_errors_as(HIGHEST)
+    value = outcome["value"] = _figure(strict, strict.values)
+    held = value <= limit + _SLACK
+    return _Check(held, f"{_shown(value, limit)} {'meets' if held else 'is above'} max {limit:g}")
 
 
 def _drop(
     gate: Gate, metric: Metric, reference: Reference | None, outcome: dict[str, Any]
-) -> tuple[bool, str]:
+) -> _Check:
     assert gate.max_drop is not None
     if reference is None:
-        return False, "the baseline lacks this metric"
-    sign, base = metric.definition.sign, reference.metric
-    strict = with_errors_as(metric, side=sign < 0)
-    pairs, rows = reference.pairs.scored(base, strict), len(metric.status)
+        return _Check(False, "the baseline lacks this metric")
+    base = reference.metric
+    strict = metric.with_errors_as_worst()
+    pairs = reference.pairs.scored(base, strict)
+    rows = len(metric.status)
     if not len(pairs) or len(pairs) < gate.min_scored * rows:
-        return False, f"only {len(pairs)} of {rows} rows are scored here and in the baseline"
-    if (
-        metric.is_dataset_level
-        and metric.statistics is None
-        and not len(pairs) == rows == len(base.status)
-    ):
-        return False, "its one value can't be compared: the baseline has other rows"
+        reason = f"only {len(pairs)} of {rows} rows are scored here and in the baseline"
+        return _Check(False, reason)
+    is_one_value = metric.is_dataset_level and metric.statistics is None
+    if is_one_value and not len(pairs) == rows == len(base.status):
+        return _Check(False, "its one value can't be compared: the baseline has other rows")
     figure, test = difference(base, strict, pairs, ALPHA, reference.looked) or (None, None)
     if test and figure in (metric.definition.aggregate, "value"):
+        # The statistics of a dataset-level metric leave out its errors, which move only its value.
         change = test.value + (strict.value or 0.0) - (metric.value or 0.0)
     else:  # a figure that has no test, such as a sum or a user's own
         before = _figure(replace(base, aggregate=metric.aggregate), base.values[pairs.base])
-        change, test = _figure(strict, strict.values[pairs.candidate]) - before, None
-    drop, is_real = -sign * change + 0.0, test.p < ALPHA if test else None
-    outcome |= {"drop": drop, "paired": len(pairs), "beyond_noise": is_real}
-    outcome |= {"difference": change, "ci": test.ci, "p": test.p} if test else {}
-    within = drop <= gate.max_drop + _SLACK
+        change = _figure(strict, strict.values[pairs.candidate]) - before
+        test = None
+    drop = -metric.definition.sign * change + 0.0  # adding 0.0 turns -0.0 into 0.0
+    is_beyond_noise = test.p < ALPHA if test else None
+    outcome |= {"drop": drop, "paired": len(pairs), "beyond_noise": is_beyond_noise}
+    if test:
+        outcome |= {"difference": change, "ci": test.ci, "p": test.p}
     if drop <= 0:
-        return True, f"no drop from the baseline on {len(pairs)} rows"
-    noise = f", {'beyond' if is_real else 'within'} noise (p = {test.p:.2g})" if test else ""
-    relation = "within" if within else "more than"
-    reason = f"dropped {_shown(drop, gate.max_drop)}, {relation} max_drop {gate.max_drop:g}{noise}"
-    return within or (gate.significant and is_real is False), reason
+        return _Check(True, f"no drop from the baseline on {len(pairs)} rows")
+    is_within = drop <= gate.max_drop + _SLACK
+    relation = "within" if is_within else "more than"
+    reason = f"dropped {_shown(drop, gate.max_drop)}, {relation} max_drop {gate.max_drop:g}"
+    if test:
+        reason += f", {'beyond' if is_beyond_noise else 'within'} noise (p = {test.p:.2g})"
+    return _Check(is_within or (gate.significant and is_beyond_noise is False), reason)
 
 
 def _shown(value: float, limit: float) -> str:
-    """With enough digits to tell it from the limit."""
-    digits = next((n for n in range(3, 9) if float(f"{value:.{n}g}") != limit), 3)
-    return f"{value:.{max(digits, len(str(int(abs(value)))))}g}"
+    """With enough digits to be on the same side of the limit as the value is."""
+
+    def side(number: float) -> float:
+        return 0 if abs(number - limit) <= _SLACK else np.sign(number - limit)
+
+    fewest = max(3, len(str(int(abs(value)))))
+    texts = [f"{value:.{digits}g}" for digits in range(fewest, fewest + 7)]
+    return next((text for text in texts if side(float(text)) == side(value)), texts[-1])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 from evalpipe.core.evaluator import Statistic
 from evalpipe.core.score import Direction
 from evalpipe.evaluators.registry import make_builtin
+from evalpipe.results import aggregators
 from evalpipe.results.stats.intervals import Interval, Values, edges
 
 STATUSES = ("ok", "skipped", "error")
 OK, SKIPPED, ERROR = range(3)
-
+LOWEST, HIGHEST = range(2)
+"""The two ends of a range of scores, as places in an Interval."""
 
 OF_CODE = "code-"
 """Opens the identity of an evaluator that has code of the user's in it."""
@@ -52,8 +54,13 @@ class Definition:
 
     @property
     def sign(self) -> int:
-        """What makes a higher value the better one."""
+        """1 or -1: multiplied by this, a higher score is always the better one."""
         return 1 if self.direction == "maximize" else -1
+
+    @property
+    def worst_end(self) -> int:
+        """LOWEST or HIGHEST."""
+        return LOWEST if self.direction == "maximize" else HIGHEST
 
     def differs_from(self, earlier: "Definition") -> bool:
         """Whether the evaluator is known to differ in its judge, settings, prompt or code."""
@@ -99,9 +106,9 @@ class Metric:
     @property
     def scored(self) -> NDArray[np.bool_]:
         """The rows that have a score, or a part in the dataset's."""
-        return np.asarray(
-            (self.status == OK).any(1) if self.is_dataset_level else ~np.isnan(self.values)
-        )
+        if self.is_dataset_level:
+            return np.asarray((self.status == OK).any(axis=1))
+        return ~np.isnan(self.values)
 
     def ends(self) -> Interval:
         """The lowest and highest score to reckon with."""
@@ -109,15 +116,39 @@ class Metric:
         seen = seen if len(seen) else np.array([self.value or 0.0])
         return edges(seen, self.definition.limits)
 
-    def extreme(self, side: int) -> float:
-        """The lowest (side 0) or highest (1) score: its bound, or past 0 and all that were seen."""
-        bound = (self.definition.limits or (-math.inf, math.inf))[side]
-        return bound if math.isfinite(bound) else (min, max)[side](self.ends()[side], 0.0)
+    def extreme(self, end: int) -> float:
+        """The LOWEST or HIGHEST score: its bound, or else past 0 and all that were seen."""
+        bound = (self.definition.limits or (-math.inf, math.inf))[end]
+        if math.isfinite(bound):
+            return bound
+        low, high = self.ends()
+        return min(low, 0.0) if end == LOWEST else max(high, 0.0)
+
+    def with_errors_as(self, end: int) -> "Metric":
+        """The metric with each failed trial given the LOWEST or the HIGHEST score."""
+        failed = self.status == ERROR
+        if not failed.any():
+            return self
+        worst = self.extreme(end)
+        if self.is_dataset_level:
+            share = failed.sum() / (failed | (self.status == OK)).sum()
+            value = None if self.value is None else self.value + share * (worst - self.value)
+            return replace(self, value=value)
+        scores = np.where(failed, worst, self.scores)
+        values = aggregators.reduce(scores, self.reduce, self.definition.direction)
+        return replace(self, scores=scores, values=values)
+
+    def with_errors_as_worst(self) -> "Metric":
+        return self.with_errors_as(self.definition.worst_end)
+
+    def has_too_few_trials(self) -> NDArray[np.bool_]:
+        """The rows that have a scored trial, but fewer than the reducer needs."""
+        return np.asarray((self.status == OK).any(axis=1) & ~self.scored)
 
     def bounded(self) -> Interval | None:
         """Its finite bounds: as declared, or 0..1 if nothing was and every score is within that."""
-        limits, seen = self.definition.limits, self.values[~np.isnan(self.values)]
-        low, high = limits or (0.0, 1.0)
+        seen = self.values[~np.isnan(self.values)]
+        low, high = self.definition.limits or (0.0, 1.0)
         holds = math.isfinite(high - low) and bool(((seen >= low) & (seen <= high)).all())
         return (low, high) if holds and not self.is_dataset_level else None
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from evalpipe.results.compare import compare_runs, pair_rows
-from evalpipe.results.gates import with_errors_as
 from evalpipe.results.metric import ERROR
 from evalpipe.results.pairing import difference
 from evalpipe.results.run import Run
@@ -50,10 +49,13 @@ def _is_worse_for_failing(best: Run, run: Run, name: str, rivals: int) -> bool:
     """Whether it is shown to be worse once what failed counts as the worst score."""
     if not run.metrics[name]["errors"] or run.metric(name).is_dataset_level:
         return False
-    sign = best.metric(name).definition.sign
-    ahead, behind = (with_errors_as(each.metric(name), sign < 0) for each in (best, run))
+    definition = best.metric(name).definition
+    ahead, behind = (each.metric(name).with_errors_as(definition.worst_end) for each in (best, run))
     tested = difference(ahead, behind, pair_rows(best, run).scored(ahead, behind), ALPHA)
-    return tested is not None and tested[1].p < ALPHA / rivals and tested[1].value * sign < 0
+    if tested is None:
+        return False
+    _, test = tested
+    return test.p < ALPHA / rivals and test.value * definition.sign < 0
 
 
 def _figure(run: Run, name: str) -> float | None:
@@ -62,8 +64,8 @@ def _figure(run: Run, name: str) -> float | None:
 
 def _standing(run: Run, name: str) -> float:
     """Its figure, with higher the better. What failed counts as the worst score."""
-    metric, figure = run.metric(name), _figure(run, name) or 0.0
-    sign, failed = metric.definition.sign, float(np.mean(metric.status == ERROR))
-    if failed:
-        figure += failed * (metric.extreme(sign < 0) - figure)
-    return round(sign * figure, 12)
+    metric = run.metric(name)
+    figure = _figure(run, name) or 0.0
+    if failed := float(np.mean(metric.status == ERROR)):
+        figure += failed * (metric.extreme(metric.definition.worst_end) - figure)
+    return round(metric.definition.sign * figure, 12)

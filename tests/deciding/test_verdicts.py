@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from support import questions
 
 import evalpipe as ep
+from benchmarks.provider import Answer
 from evalpipe.results.stats.paired import holm, mean_difference
 
 
@@ -182,3 +183,54 @@ def test_timings_get_a_verdict_only_when_measured_afresh_and_in_turns(project):
     assert [verdict(slower, "target.version=1") for _ in range(2)] == ["worse", "inconclusive"]
     apart = [ep.run_spec("spec.yaml", [f"target.params.pause={pause}"]) for pause in (0, 0.04)]
     assert "timings get a verdict only" in one(*apart)["notes"][0]
+
+
+def test_answers_from_a_backup_model_do_not_pass_a_gate(server):
+    def answer(question):
+        try:
+            return ep.Model("main").complete(question)
+        except Exception:
+            return ep.Model("backup").complete(question)
+
+    def evaluate(**settings):
+        models = {name: server.model(name) for name in ("main", "backup")}
+        gates = {"exact_match": {"min": 1}}
+        return ep.evaluate(
+            questions(4), ["exact_match"], answer, models=models, gates=gates, retries=0, **settings
+        )
+
+    def reply(request):
+        if (request.json["model"], request.prompt) in down:
+            return Answer({"error": {"message": "overloaded"}}, status=500)
+        return request.prompt.replace("question", "answer")
+
+    down = [("main", "question 1")]
+    server.script = reply
+    failed = evaluate()
+    (gate,) = failed.summary["gates"]
+    assert (failed.is_complete, gate["passed"], gate["value"]) == (True, False, 1)
+    assert "fallbacks after a failed model request (1 in target)" in gate["reason"]
+    assert not evaluate(max_error_rate=0.2).passed
+
+    (gate,) = evaluate(max_error_rate=0.25).summary["gates"]
+    assert gate["passed"]
+    assert "(1 in target) count in the scores" in gate["reason"]
+
+    down.clear()
+    (gate,) = evaluate().summary["gates"]
+    assert (gate["passed"], gate["reason"]) == (True, "1 meets min 1")
+
+
+@pytest.mark.parametrize(
+    ("score", "limit", "reason"),
+    [
+        (0.8124, 0.8123, "0.8124 meets min 0.8123"),
+        (0.8123, 0.8123, "0.8123 meets min 0.8123"),
+        (0.8126, 0.8128, "0.8126 is below min 0.8128"),
+        (0.79996, 0.8, "0.79996 is below min 0.8"),
+        (0.8124, 0.5, "0.812 meets min 0.5"),
+    ],
+)
+def test_rounding_never_moves_a_value_across_its_limit(score, limit, reason):
+    (gate,) = run([score], gates={"m": {"min": limit}}).summary["gates"]
+    assert gate["reason"] == reason
