@@ -14,7 +14,7 @@ from evalpipe.core.values import dumps
 from evalpipe.report.rows.ranking import Mask
 from evalpipe.results.run import Run
 
-_THREADS = 4
+_MOST_THREADS = 4
 _IN_A_VALUE = r'(?:[^"\\]|\\.)*(?:"[^:]|"?$)'
 """What follows a text in JSON that is not part of a field's name."""
 
@@ -29,8 +29,9 @@ def rows_with(run: Run, text: str) -> Mask:
 
 
 def _lines_with(run: Run, table: str, columns: Sequence[str], text: str) -> Mask:
-    shares = np.array_split(np.arange(run.reader(table).file.num_row_groups), _THREADS)
-    with ThreadPoolExecutor(_THREADS) as threads:
+    count = min(_MOST_THREADS, pa.cpu_count())
+    shares = np.array_split(np.arange(run.reader(table).file.num_row_groups), count)
+    with ThreadPoolExecutor(count) as threads:
         parts = threads.map(partial(_groups_with, run, table, columns, text), shares)
         return np.concatenate([np.zeros(0, bool), *(each for part in parts for each in part)])
 
@@ -38,9 +39,12 @@ def _lines_with(run: Run, table: str, columns: Sequence[str], text: str) -> Mask
 def _groups_with(
     run: Run, table: str, columns: Sequence[str], text: str, groups: Sequence[int]
 ) -> list[Mask]:
-    reader, found = run.reader(table), []
+    """For each of these row groups, the lines that have the text."""
+    reader = run.reader(table)
     names = [name for name in dict.fromkeys(columns) if name in reader.columns]
-    plain, in_json = _literal(text), _literal(dumps(text).decode()[1:-1]) + _IN_A_VALUE
+    plain = _literal(text)
+    in_json = _literal(dumps(text).decode()[1:-1]) + _IN_A_VALUE
+    found = []
     for number in groups:
         group = reader.file.read_row_group(int(number), names, use_threads=False)
         has_it = np.zeros(len(group), bool)

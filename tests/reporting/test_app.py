@@ -6,6 +6,7 @@ import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -211,3 +212,22 @@ def test_a_note_on_a_skipped_row_is_kept(new_page, start_app):
 
 def test_an_old_address_is_said_to_have_changed(start_app):
     assert b"address has changed" in request(f"{start_app().origin}/?token=old")[1]
+
+
+def test_typing_sends_no_search_for_the_keys_in_between(new_page, start_app):
+    page = new_page(start_app().at("/runs", id=judged().id))
+    expect(page.locator("#count")).to_have_text("30 rows")
+    searches, held = [], []
+
+    def hold_the_first(route):
+        searches.append(parse_qs(urlsplit(route.request.url).query)["search"][0])
+        if len(searches) == 1:
+            held.append(route)
+        else:
+            route.continue_()
+
+    page.route("**/api/rows?*", hold_the_first)
+    page.locator("#search").press_sequentially("q27", delay=50)
+    held[0].continue_()
+    expect(page.locator("#count")).to_have_text("1 of 30 rows")
+    assert searches == ["q", "q27"]

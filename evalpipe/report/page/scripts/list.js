@@ -13,6 +13,7 @@ export function showRows(source, extra) {
   const isWhole = source.size === data.total;
   let shown = 0;
   let latest = 0;
+  let loading = null;
 
   function itemOf(row, isOpen) {
     const line = Object.assign(lineOf(row), { tabIndex: 0, role: "button", ariaExpanded: isOpen });
@@ -50,7 +51,11 @@ export function showRows(source, extra) {
     drawToolbar(view, change);
     byId("list").ariaBusy = true;
     try {
-      const { count, rows } = await source.page(view, offset, PAGE);
+      // One request at a time, so that typing in a large run does not start a search for each key.
+      await Promise.allSettled([loading]);
+      if (request !== latest) return;
+      loading = source.page(view, offset, PAGE);
+      const { count, rows } = await loading;
       const further = offset ? [] : view.open.filter((index) => !rows.some((row) => row.index === index));
       const pinned = await Promise.all(further.map((index) => source.row(index)));
       if (request !== latest) return;
