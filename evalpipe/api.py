@@ -23,14 +23,13 @@ from evalpipe.engine.planning.planner import plan
 from evalpipe.engine.runner import execute
 from evalpipe.llm.model import Model
 from evalpipe.results import calibration, store
-from evalpipe.results.compare import compare_runs
 from evalpipe.results.run import Run
-from evalpipe.results.sweep import Comparisons, Sweep
+from evalpipe.results.store import Outputs
+from evalpipe.results.sweep import Comparisons, Sweep, compared
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Outputs = str | Path | None
 RunLike = str | Path | Run | Sweep
 
 _OPTIONS = Options.__dataclass_fields__.keys() - {"dry_run"}
@@ -49,7 +48,7 @@ def evaluate(
     its `target` (inputs, params, environment, ...) and `execution` (n_jobs, max_cost, ...), and the
     options of `run_spec`. Rows that fail are counted in the result, and raise nothing.
     """
-    return _evaluate(data, _some(evaluators), run_fn, settings, Caller())
+    return _evaluate(data, _as_collection(evaluators), run_fn, settings, Caller())
 
 
 async def aevaluate(
@@ -61,7 +60,9 @@ async def aevaluate(
     """`evaluate` for async code. Your async functions run on your own loop."""
     caller = Caller(asyncio.get_running_loop())
     try:
-        return await asyncio.to_thread(_evaluate, data, _some(evaluators), run_fn, settings, caller)
+        return await asyncio.to_thread(
+            _evaluate, data, _as_collection(evaluators), run_fn, settings, caller
+        )
     except asyncio.CancelledError as cancelled:
         caller.interrupt(cancelled)
         raise
@@ -78,8 +79,9 @@ def run_spec(path: str | Path, overrides: Sequence[str] = (), **options: Any) ->
     `options`: outputs, save, cache, resume, refresh, until_decided, progress and on_result, which
     is called with a dict for each row and trial as soon as it is scored.
     """
-    chosen = _options(options)
-    for name in options:
+    chosen = _pop_options(options)
+    if options:
+        name = next(iter(options))
         raise UsageError(f'run_spec has no option "{name}". Set a key of the spec by an override.')
     texts = [overrides] if isinstance(overrides, str) else overrides
     with command_for(Path(path), texts, chosen) as command:
@@ -98,7 +100,7 @@ def compare(base: RunLike, *candidates: RunLike, outputs: Outputs = None) -> Com
     if not candidates:
         raise UsageError("compare needs a base and at least one candidate.")
     runs = [load(each, outputs) for each in (base, *candidates)]
-    return Sweep(runs, compare_runs(runs)).comparisons
+    return compared(runs, strict=True).comparisons
 
 
 def calibrate(
@@ -117,12 +119,14 @@ def calibrate(
     `RUN:METRIC`, or a run that has a metric of the same name.
     """
     found = load(run, outputs)
-    outputs = outputs or (found.path and found.path.parent.parent)
+    if not outputs and found.path:
+        outputs = found.path.parent.parent
     other = against if against is None or isinstance(against, str) else load(against, outputs)
     return calibration.calibrate(found, metric, labels, other, mapping, outputs)
 
 
-def _some(evaluators: Any) -> Any:
+def _as_collection(evaluators: Any) -> Any:
+    """The evaluators as a list or a dict, however they were given."""
     if isinstance(evaluators, set):
         evaluators = sorted(evaluators, key=str)
     if not evaluators:
@@ -132,7 +136,7 @@ def _some(evaluators: Any) -> Any:
     return list(evaluators) if isinstance(evaluators, list | tuple) else [evaluators]
 
 
-def _options(settings: dict[str, Any]) -> Options:
+def _pop_options(settings: dict[str, Any]) -> Options:
     """Takes the options out of `settings`."""
     given = {name: settings.pop(name) for name in settings.keys() & _OPTIONS}
     given["outputs"] = outputs_folder(given.get("outputs"))
@@ -148,15 +152,15 @@ def _options(settings: dict[str, Any]) -> Options:
 def _evaluate(
     data: Any, evaluators: Any, run_fn: Any, settings: dict[str, Any], caller: Caller
 ) -> Run:
-    options = _options(settings)
+    options = _pop_options(settings)
     load_environment()
     document = _document(data, evaluators, run_fn, settings)
     stored = rewritten(document, _storable)
     interpolation.remember_secrets(stored)
-    spec, stored = forms.validated(document), interpolation.masked(stored)
-    with Command(
-        options, [spec.name, stored.get("target"), list(spec.evaluators)], caller
-    ) as command:
+    spec = forms.validated(document)
+    stored = interpolation.masked(stored)
+    identity = [spec.name, stored.get("target"), list(spec.evaluators)]
+    with Command(options, identity, caller) as command:
         pipeline = Builder(Names(Path()), command).pipeline(spec, spec=stored)
         (result,) = execute([plan(pipeline, command)], command)
     if hasattr(data, "iloc") and hasattr(data, "columns") and not options.until_decided:
@@ -166,18 +170,9 @@ def _evaluate(
 
 def _document(data: Any, evaluators: Any, run_fn: Any, settings: dict[str, Any]) -> dict[str, Any]:
     """The spec that the call amounts to."""
-    if isinstance(data, Run):
-        data = {"run": data}
-    is_block = isinstance(data, dict) and not all(isinstance(v, list) for v in data.values())
-    dataset = (
-        data
-        if is_block
-        else {"path": str(data)}
-        if isinstance(data, str | Path)
-        else {"rows": data}
-    )
-    document = {"dataset": dataset, "evaluators": evaluators}
-    settings = settings | ({"run_fn": run_fn} if run_fn is not None else {})
+    document = {"dataset": _dataset(data), "evaluators": evaluators}
+    if run_fn is not None:
+        settings = settings | {"run_fn": run_fn}
     for name, value in settings.items():
         if isinstance(value, Model):
             value = {"name": value.name, **value.options}
@@ -189,7 +184,19 @@ def _document(data: Any, evaluators: Any, run_fn: Any, settings: dict[str, Any])
     return forms.with_named_models(forms.expanded(document))
 
 
+def _dataset(data: Any) -> dict[str, Any]:
+    """The spec's `dataset`. A dict of lists is a table's columns, and any other is that block."""
+    if isinstance(data, Run):
+        return {"run": data}
+    if isinstance(data, str | Path):
+        return {"path": str(data)}
+    if isinstance(data, dict) and not all(isinstance(value, list) for value in data.values()):
+        return data
+    return {"rows": data}
+
+
 def _storable(key: Key, value: Any) -> Any:
+    """A value as spec.yaml holds it, where a Python object is there by its name."""
     if key == ("dataset", "rows"):
         return "given in Python"
     if value is None or isinstance(value, str | int | float | list | dict):
@@ -199,6 +206,5 @@ def _storable(key: Key, value: Any) -> Any:
     if getattr(value, "builtin", None):
         return value.builtin
     value = getattr(value, "fn", value)
-    return (
-        f"{getattr(value, '__module__', '')}:{getattr(value, '__qualname__', type(value).__name__)}"
-    )
+    name = getattr(value, "__qualname__", type(value).__name__)
+    return f"{getattr(value, '__module__', '')}:{name}"

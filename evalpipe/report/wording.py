@@ -5,7 +5,7 @@ from typing import Any
 
 from evalpipe.core.values import dumps, preview
 from evalpipe.results.run import Run
-from evalpipe.results.summary import headline
+from evalpipe.results.summary import main_figure
 from evalpipe.results.sweep import Sweep
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
@@ -84,7 +84,7 @@ def counts(figures: dict[str, Any]) -> str:
 def figure(run: Run, name: str, figures: dict[str, Any] | None = None) -> tuple[float | None, Any]:
     """The number that a metric goes by, and its interval."""
     aggregate = run.summary["definitions"][name]["aggregate"]
-    return headline(figures or run.summary["metrics"][name], aggregate)
+    return main_figure(figures or run.summary["metrics"][name], aggregate)
 
 
 def title(run: Run, name: str) -> str:

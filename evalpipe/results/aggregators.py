@@ -37,14 +37,18 @@ def name_of(statistic: Statistic) -> str:
     """Its key in a metric's figures, where a user's function must not take the place of ours."""
     if isinstance(statistic, str):
         return statistic
-    name = getattr(statistic, "__name__", "<>")
-    return "custom" if "<" in name else f"own_{name}" if name in _TAKEN else name
+    name = getattr(statistic, "__name__", None)
+    if name is None or "<" in name:  # a partial or a lambda
+        return "custom"
+    return f"own_{name}" if name in _TAKEN else str(name)
 
 
 def quantile_of(name: str) -> float | None:
     """The share that `median` or a name such as `p10` stands for."""
+    if name == "median":
+        return 0.5
     match = re.fullmatch(r"p(\d\d?(\.\d+)?)", name)
-    return 0.5 if name == "median" else float(match[1]) / 100 if match else None
+    return float(match[1]) / 100 if match else None
 
 
 def check_statistics(evaluator: Evaluator, n_trials: int) -> None:
@@ -81,7 +85,8 @@ def reduce(scores: Values, statistic: Statistic, direction: Direction) -> Values
     """One score per row of a (rows, trials) matrix. NaN is a trial, or a row, with no score."""
     if scores.shape[1] == 1 and isinstance(statistic, str):
         return scores[:, 0].copy()
-    reduced, some = np.full(len(scores), np.nan), ~np.isnan(scores).all(axis=1)
+    reduced = np.full(len(scores), np.nan)
+    some = ~np.isnan(scores).all(axis=1)
     rows = scores[some]
     if not len(rows):
         return reduced
@@ -89,7 +94,8 @@ def reduce(scores: Values, statistic: Statistic, direction: Direction) -> Values
     if not isinstance(statistic, str):
         reduced[some] = [_call(statistic, row[~np.isnan(row)]) for row in rows]
     elif match := _OF_K.fullmatch(statistic):
-        sign *= 1 if match[1] == "pass@" else -1
+        if match[1] != "pass@":  # all k must pass, so the worst of them counts
+            sign = -sign
         k = rows.shape[1] if match[2] == "k" else int(match[2])
         reduced[some] = sign * _best_of(sign * rows, k) + 0.0
     elif statistic == "majority":
@@ -106,7 +112,8 @@ def _best_of(rows: Values, k: int) -> Values:
 
     A row with fewer than k scored trials has none.
     """
-    ordered, counts = np.sort(rows, axis=1), (~np.isnan(rows)).sum(axis=1)
+    ordered = np.sort(rows, axis=1)
+    counts = (~np.isnan(rows)).sum(axis=1)
     best = np.full(len(rows), np.nan)
     for count in np.unique(counts[counts >= k]).tolist():
         chances = [math.comb(rank, k - 1) / math.comb(count, k) for rank in range(count)]

@@ -35,9 +35,7 @@ class Baseline:
 
     def write(self, path: Path) -> None:
         """One row a line, in the order of their keys, so that a diff shows which rows changed."""
-        if path.is_dir() or (
-            path.exists() and path.stat().st_size and b'"by_id"' not in path.read_bytes()[:200]
-        ):
+        if _is_something_else(path):
             raise UsageError(f"{path} is there already and is no baseline. Choose another name.")
         described = [
             f"    {_json(name)}: {_json(_described(metric))}"
@@ -84,6 +82,15 @@ class Baseline:
             ) from None
 
 
+def _is_something_else(path: Path) -> bool:
+    """Whether there is a folder at the path, or a file that is neither empty nor a baseline."""
+    if not path.is_file():
+        return path.is_dir()
+    with path.open("rb") as file:
+        start = file.read(200)
+    return bool(start) and b'"by_id"' not in start
+
+
 def _json(value: Any) -> str:
     return dumps(value).decode()
 
@@ -99,14 +106,19 @@ def _cells(metric: Metric) -> list[Any]:
 
 
 def _metric(name: str, described: dict[str, Any], cells: list[Any]) -> Metric:
+    """A cell is a row's score or, for a built-in of the whole dataset, its statistics."""
     value = described.pop("value", None)
-    definition, statistics = Definition(**described), None
-    has = np.array(
-        [cell is not None or (value is not None and not definition.corpus) for cell in cells]
+    definition = Definition(**described)
+    is_one_value = value is not None and not definition.corpus
+    is_scored = np.array([is_one_value or cell is not None for cell in cells])
+    statistics = None
+    if definition.corpus and is_scored.any():
+        blank = [0] * len(cells[is_scored.argmax()])
+        statistics = np.array([cell or blank for cell in cells])
+        values = np.full(len(cells), np.nan)
+    else:
+        values = np.array(cells, np.float64)
+    status = np.where(is_scored, OK, SKIPPED).astype(np.int8)[:, None]
+    return Metric(
+        name, definition, values[:, None], status, values, statistics=statistics, value=value
     )
-    if definition.corpus and has.any():
-        blank = [0] * len(cells[has.argmax()])
-        statistics, cells = np.array([cell or blank for cell in cells]), [None] * len(cells)
-    values = np.array(cells, np.float64)
-    status = np.where(has, OK, SKIPPED).astype(np.int8)[:, None]
-    return Metric(name, definition, values[:, None], status, values, None, statistics, value)

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import yaml
+from numpy.typing import NDArray
 
 from evalpipe import __version__
 from evalpipe.core import arrow
@@ -31,7 +32,7 @@ _MOST_CAUSES = 50
 
 
 def build_run(record: Record, run_id: str, folder: Path | None) -> Run:
-    """Write the run into `folder`, or with none keep it in memory. summary.json comes last."""
+    """Write the run into `folder`, or with none keep it in memory. `write_summary` completes it."""
     problems: list[str] = []
     for scored in record.scored:
         scored.samples = without_secrets(scoring.with_lone_labels_flagged(scored))
@@ -52,7 +53,7 @@ def build_run(record: Record, run_id: str, folder: Path | None) -> Run:
     if corpora := {metric.definition.evaluator: metric.statistics for metric in counted}:
         files["statistics"] = _store(folder, "statistics", lambda to: _write_matrices(to, corpora))
     facts = _summary(record, metrics, ids, problems)
-    path = folder and str(folder)
+    path = str(folder) if folder else None
     run = Run(scrubbed({"format": FORMAT, "id": run_id, "path": path} | facts), files, metrics)
     run.summary["gates"] = _gates(record, run, metrics)
     run.spec = scrubbed(record.spec)
@@ -63,7 +64,7 @@ def build_run(record: Record, run_id: str, folder: Path | None) -> Run:
 
 
 def write_summary(run: Run) -> None:
-    """Its presence is what makes a folder a run."""
+    """Write summary.json. A folder counts as a run once it has that file."""
     if run.path:
         with published(run.path / "summary.json") as draft:
             draft.write_bytes(msgspec.json.format(dumps(run.summary)) + b"\n")
@@ -116,18 +117,7 @@ def _summary(
         )
         for column in record.group_by
     }
-    failed = np.zeros(len(record.rows), bool)
-    for metric in metrics.values():
-        failed |= metric.status.ravel() == ERROR
-    target_errors = record.rows.column("target_error") if not metrics else ()
-    failed[[line for line, error in enumerate(target_errors) if error]] = True
-    rate, incomplete = float(failed.mean()), record.stopped or next(iter(problems), None)
-    if not incomplete and rate > record.max_error_rate:
-        unit = "trials" if record.n_trials > 1 else "rows"
-        incomplete = (
-            f"{failed.sum()} of {len(failed)} {unit} have errors, "
-            f"and execution.max_error_rate is {record.max_error_rate:g}"
-        )
+    failed = _failed_samples(record, metrics)
     causes = causes_in(record, ids) if failed.any() else []
     rest = causes[_MOST_CAUSES:]
     choices = ((each.evaluator.name, each.evaluator.choices) for each in record.scored)
@@ -141,9 +131,9 @@ def _summary(
         "metrics": figures,
         "slices": slices,
         "gates": [],
-        "incomplete": incomplete,
+        "incomplete": _why_incomplete(record, failed, problems),
         "stopped": record.stopped is not None,
-        "error_rate": rate,
+        "error_rate": float(failed.mean()),
         "errors": causes[:_MOST_CAUSES],
         "more_errors": {"causes": len(rest), "count": sum(cause["count"] for cause in rest)},
         "choices": {name: own for name, own in choices if own and name in metrics},
@@ -153,6 +143,30 @@ def _summary(
         "id_column": record.id_column,
         "fields": dict(record.fields),
     }
+
+
+def _failed_samples(record: Record, metrics: dict[str, Metric]) -> NDArray[np.bool_]:
+    """An error of the target is also an error in each metric, if the run has any."""
+    if not metrics:
+        return np.array([bool(error) for error in record.rows.column("target_error")])
+    failed = np.zeros(len(record.rows), bool)
+    for metric in metrics.values():
+        failed |= metric.status.ravel() == ERROR
+    return failed
+
+
+def _why_incomplete(record: Record, failed: NDArray[np.bool_], problems: list[str]) -> str | None:
+    if record.stopped:
+        return record.stopped
+    if problems:
+        return problems[0]
+    if failed.mean() <= record.max_error_rate:
+        return None
+    unit = "trials" if record.n_trials > 1 else "rows"
+    return (
+        f"{failed.sum()} of {len(failed)} {unit} have errors, "
+        f"and execution.max_error_rate is {record.max_error_rate:g}"
+    )
 
 
 def _gates(record: Record, run: Run, metrics: dict[str, Metric]) -> list[dict[str, Any]]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evalpipe.core.errors import UsageError
 from evalpipe.results.aggregators import quantile_of
@@ -40,18 +41,20 @@ def compare_runs(
 
     With `strict`, a candidate that has no row or no metric in common with the base is an error.
     """
-    base, compared = runs[0], []
+    base = runs[0]
+    compared: list[_Comparison] = []
     for candidate in runs[1:]:
         pairs = pair_rows(base, candidate)
         shared = [name for name in metrics or candidate.metrics if name in base.metrics]
         if strict and not (shared and len(pairs)):
             what = "row, by id and input or by other fields" if shared else "metric"
             raise UsageError(f"The runs {base.id} and {candidate.id} have in common no {what}.")
-        differing = {"differences": differences(base.spec, candidate.spec)}
-        compared += [_Comparison(base, candidate, name, pairs, differing) for name in shared]
+        spec_changes = differences(base.spec, candidate.spec)
+        compared += [_Comparison(base, candidate, name, pairs, spec_changes) for name in shared]
     for name in dict.fromkeys(each.name for each in compared):
         tested = [each for each in compared if each.name == name and each.test]
-        for each, p in zip(tested, holm([e.test.p for e in tested if e.test]), strict=True):
+        corrected = holm([each.test.p for each in tested if each.test])
+        for each, p in zip(tested, corrected, strict=True):
             each.decide(p, len(tested))
     return [each.found for each in compared]
 
@@ -60,16 +63,14 @@ class _Comparison:
     """One candidate against the base in one metric. `found` is what the JSON holds of it."""
 
     def __init__(
-        self, base: Run, candidate: Run, name: str, pairs: Pairs, more: dict[str, Any]
+        self, base: Run, candidate: Run, name: str, pairs: Pairs, spec_changes: list[dict[str, Any]]
     ) -> None:
         self.name = name
-        self.before, self.after = before, after = base.metric(name), candidate.metric(name)
-        self.failures = [
-            float((metric.status[rows] == ERROR).mean(axis=1).sum())
-            for metric, rows in ((before, pairs.base), (after, pairs.candidate))
-        ]
+        self.before = before = base.metric(name)
+        self.after = after = candidate.metric(name)
+        self.base_errors = _rows_of_errors(before, pairs.base)
+        self.candidate_errors = _rows_of_errors(after, pairs.candidate)
         both = pairs.scored(before, after)
-        old, new = before.definition.identity, after.definition.identity
         self.test: Difference | None = None
         self.found: dict[str, Any] = {
             "metric": name,
@@ -82,16 +83,17 @@ class _Comparison:
             "paired": len(both),
             "unpaired": base.summary["rows"] + candidate.summary["rows"] - 2 * len(pairs),
             "unscored": len(pairs) - len(both),
-            "evaluator_differs": old != new and can_compare(old, new),
+            "evaluator_differs": after.definition.differs_from(before.definition),
             "notes": _cautions(before, after, pairs),
-            **more,
+            "differences": spec_changes,
         }
         if len(both) < max(before.scored[pairs.base].sum(), after.scored[pairs.candidate].sum()):
             self._note(f"the change is over the {len(both):,} rows that are scored in both runs")
         if _is_timing(base, before) or _is_timing(candidate, after):
             self._test_timings(base, candidate, both)
         else:
-            self._test(both, any(run.summary.get("sequential") for run in (base, candidate)))
+            looked = any(run.summary.get("sequential") for run in (base, candidate))
+            self._test(both, looked)
         if not after.is_dataset_level and not before.is_dataset_level:
             self.found |= _changes(before, after, both, candidate)
 
@@ -104,13 +106,16 @@ class _Comparison:
             self.found["rows_needed"] = rows_needed(self.test, paired, ALPHA / candidates)
         elif self.test.value:
             is_better = self.test.value * self.after.definition.sign > 0
-            of_base, of_candidate = self.failures
-            if of_candidate > of_base if is_better else of_base > of_candidate:
+            if is_better:
+                leader_failed_more = self.candidate_errors > self.base_errors
+            else:
+                leader_failed_more = self.base_errors > self.candidate_errors
+            if leader_failed_more:
                 self._note("the run that leads also had more errors, so there is no verdict")
             else:
                 self.found["verdict"] = "better" if is_better else "worse"
 
-    def _test(self, both: Pairs, looked: bool) -> None:
+    def _test(self, both: Pairs, looked: bool = False) -> None:
         if tested := difference(self.before, self.after, both, ALPHA, looked):
             self._record(*tested)
         elif self.before.value is not None and self.after.value is not None:
@@ -120,16 +125,16 @@ class _Comparison:
     def _test_timings(self, base: Run, candidate: Run, both: Pairs) -> None:
         """Rows of one turn share the machine's load, so turns are the unit. The first warms up."""
         turn = _rows_a_turn(base)
-        is_fair = turn and turn == _rows_a_turn(candidate)
-        if not (is_fair and turn and base.summary["sweep"] == candidate.summary["sweep"]):
-            self._test(both, False)
+        is_one_sweep = base.summary.get("sweep") == candidate.summary.get("sweep")
+        if not turn or turn != _rows_a_turn(candidate) or not is_one_sweep:
+            self._test(both)  # for the difference alone
             self.test = None
             self.found["ci"] = None
             self._note(_UNFAIR_TIMINGS)
             return
         warm = both.where((both.base >= turn) & (both.candidate >= turn))
         if self.after.is_dataset_level or quantile_of(self.after.definition.aggregate) is not None:
-            self._test(warm, False)
+            self._test(warm)
         elif len(warm):
             changes = self.after.values[warm.candidate] - self.before.values[warm.base]
             turns = np.unique(warm.candidate // turn, return_inverse=True)[1]
@@ -144,9 +149,16 @@ class _Comparison:
         self.found["notes"].append(text)
 
 
+def _rows_of_errors(metric: Metric, rows: NDArray[np.intp]) -> float:
+    """How many of these rows failed. A row counts by the share of its trials that did."""
+    return float((metric.status[rows] == ERROR).mean(axis=1).sum())
+
+
 def _is_timing(run: Run, metric: Metric) -> bool:
-    unrecorded = {"evaluators": ["latency"] if "target" in run.summary["stages"] else []}
-    return metric.definition.evaluator in run.summary.get("timings", unrecorded)["evaluators"]
+    if "timings" in run.summary:
+        return metric.definition.evaluator in run.summary["timings"]["evaluators"]
+    # A run of release 0.1 does not record which of its evaluators are timings.
+    return metric.definition.evaluator == "latency" and "target" in run.summary["stages"]
 
 
 def _rows_a_turn(run: Run) -> int | None:

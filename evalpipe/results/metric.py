@@ -141,9 +141,9 @@ class Metric:
     def with_errors_as_worst(self) -> "Metric":
         return self.with_errors_as(self.definition.worst_end)
 
-    def has_too_few_trials(self) -> NDArray[np.bool_]:
-        """The rows that have a scored trial, but fewer than the reducer needs."""
-        return np.asarray((self.status == OK).any(axis=1) & ~self.scored)
+    def has_too_few_trials(self, rows: Any = slice(None)) -> NDArray[np.bool_]:
+        """Which of these rows have a scored trial, but fewer than the reducer needs."""
+        return np.asarray((self.status[rows] == OK).any(axis=1) & ~self.scored[rows])
 
     def bounded(self) -> Interval | None:
         """Its finite bounds: as declared, or 0..1 if nothing was and every score is within that."""

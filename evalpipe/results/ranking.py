@@ -8,14 +8,14 @@ import numpy as np
 from evalpipe.results.compare import compare_runs, pair_rows
 from evalpipe.results.metric import ERROR
 from evalpipe.results.pairing import difference
-from evalpipe.results.run import Run
+from evalpipe.results.run import Run, metric_names
 from evalpipe.results.stats.intervals import ALPHA
-from evalpipe.results.summary import headline
+from evalpipe.results.summary import main_figure
 
 
 def rank_runs(runs: Sequence[Run]) -> list[dict[str, Any]]:
     """A run is `tied` if it is not shown to be worse than the best, which is not to be as good."""
-    names = dict.fromkeys(name for run in runs for name in run.metrics)
+    names = metric_names(runs)
     rankings = (_rank(name, [run for run in runs if name in run.metrics]) for name in names)
     return [ranking for ranking in rankings if ranking]
 
@@ -24,7 +24,7 @@ def _rank(name: str, runs: list[Run]) -> dict[str, Any] | None:
     scored = [run for run in runs if _figure(run, name) is not None]
     if not scored:
         return None
-    best = max(scored, key=lambda run: _standing(run, name)) if len(scored) > 1 else scored[0]
+    best = max(scored, key=lambda run: _standing(run, name))
     others = [run for run in scored if run is not best]
     verdicts = compare_runs([best, *others], strict=False, metrics=[name])
     tied = [
@@ -32,17 +32,22 @@ def _rank(name: str, runs: list[Run]) -> dict[str, Any] | None:
         for run, each in zip(others, verdicts, strict=True)
         if each["verdict"] != "worse" and not _is_worse_for_failing(best, run, name, len(others))
     ]
-    costs = [run.summary["cost"] for run in (best, *tied)]
-    known = [cost for cost in costs if cost is not None]
-    cheapest = [best, *tied][costs.index(min(known))].id if known == costs else None
+
     first, *later = (run.metric(name).definition for run in scored)
     return {
         "metric": name,
         "best": best.id,
         "tied": [run.id for run in tied],
-        "cheapest": cheapest,
+        "cheapest": _cheapest([best, *tied]),
         "evaluator_differs": any(each.differs_from(first) for each in later),
     }
+
+
+def _cheapest(runs: Sequence[Run]) -> str | None:
+    """Its id, if every run's cost is known."""
+    if any(run.summary["cost"] is None for run in runs):
+        return None
+    return min(runs, key=lambda run: run.summary["cost"] or 0.0).id
 
 
 def _is_worse_for_failing(best: Run, run: Run, name: str, rivals: int) -> bool:
@@ -59,7 +64,7 @@ def _is_worse_for_failing(best: Run, run: Run, name: str, rivals: int) -> bool:
 
 
 def _figure(run: Run, name: str) -> float | None:
-    return headline(run.metrics[name], run.summary["definitions"][name]["aggregate"])[0]
+    return main_figure(run.metrics[name], run.summary["definitions"][name]["aggregate"])[0]
 
 
 def _standing(run: Run, name: str) -> float:

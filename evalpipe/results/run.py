@@ -1,6 +1,6 @@
 """A finished run, stored or not. `evalpipe.Run`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -109,14 +109,11 @@ class Run:
         return tables.rows_with_scores(self)
 
     def as_dataset(self) -> Reading:
-        """Its rows with their outputs, to store as a dataset. Trials would pass for more rows."""
+        """Its rows, each with the output of its first trial, to store as a dataset."""
         kept = [*self.summary["columns"], "output", "trace_id", "trial"]
         reading = Reading()
         batches = self.reader("rows").batches(kept)
-        firsts = (
-            pick(b, [n for n, trial in enumerate(b.pop("trial")) if not trial]) for b in batches
-        )
-        reading.add(f"run {self.id}, row ", firsts)
+        reading.add(f"run {self.id}, row ", map(_first_trials, batches))
         if self.n_trials > 1:
             reading.notes.append(
                 f"kept the first of {self.n_trials} trials; dataset.run scores all"
@@ -149,9 +146,10 @@ class Run:
         return self.reader("rows").read(["row_id"])["row_id"][:: self.n_trials]
 
     def keys(self, by_id: bool) -> list[str]:
-        """What its rows pair by."""
+        """For each row, the key by which it pairs with a row of another run."""
         if by_id not in self._keys:
-            rows, id_column = self.reader("rows"), self.summary["id_column"]
+            rows = self.reader("rows")
+            id_column = self.summary["id_column"]
             columns = [name for name in self.summary["columns"] if by_id or name != id_column]
             by = id_column if by_id else None
             self._keys[by_id] = row_keys(rows.batches, columns, by, self.n_trials)
@@ -193,9 +191,11 @@ class Run:
         return slice(number * size, (number + 1) * size)
 
     def _read_metric(self, name: str) -> Metric:
-        definition, figures = Definition(**self.summary["definitions"][name]), self.metrics[name]
+        definition = Definition(**self.summary["definitions"][name])
+        figures = self.metrics[name]
         wanted = ["score", "row_score", "status", *(["label"] if "labels" in figures else [])]
-        lines, shape = self.reader("scores").span(self.span_of(name), wanted), (-1, self.n_trials)
+        lines = self.reader("scores").span(self.span_of(name), wanted)
+        shape = (-1, self.n_trials)
         coded = lines["status"].combine_chunks().dictionary_encode()
         codes = np.array([STATUSES.index(text) for text in coded.dictionary.to_pylist()], np.int8)
         metric = Metric(
@@ -212,3 +212,13 @@ class Run:
             stored = self.reader("statistics").file.read([definition.evaluator])[0].combine_chunks()
             metric.statistics = arrow.to_numpy(stored.flatten()).reshape(len(stored), -1)
         return metric
+
+
+def metric_names(runs: Iterable[Run]) -> list[str]:
+    """Each metric that any of the runs has, once."""
+    return list(dict.fromkeys(name for run in runs for name in run.metrics))
+
+
+def _first_trials(batch: Batch) -> Batch:
+    trials = batch.pop("trial")
+    return pick(batch, [place for place, trial in enumerate(trials) if trial == 0])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -47,13 +48,10 @@ def with_lone_labels_flagged(scored: Scored) -> Table:
     has_scores: set[str] = set()
     has_lone_labels: set[str] = set()
     for batch in scored.samples.batches(["raw_scores"]):
-        for raw_scores in (
-            batch["raw_scores"][:1] if _all_bare(batch["raw_scores"]) else batch["raw_scores"]
-        ):
-            for raw in listed(raw_scores):
-                if is_verdict(raw):
-                    kind = has_scores if "score" in raw else has_lone_labels
-                    kind.add(metric_name(scored.evaluator.name, raw))
+        for raw in _kinds_in(batch["raw_scores"]):
+            if is_verdict(raw):
+                kind = has_scores if "score" in raw else has_lone_labels
+                kind.add(metric_name(scored.evaluator.name, raw))
     if not (mixed := has_scores & has_lone_labels):
         return scored.samples
 
@@ -64,19 +62,23 @@ def with_lone_labels_flagged(scored: Scored) -> Table:
         said = f'returned the label "{raw["label"]}" and no score, where other rows have a score'
         return raw | {"error": f"{said}. Return (score, label), or None to skip the row"}
 
-    return Table(
-        batch
-        | {
-            "raw_scores": [
-                list(map(flagged, listed(raw_scores))) for raw_scores in batch["raw_scores"]
-            ]
-        }
-        for batch in scored.samples.batches()
-    )
+    table = Table()
+    for batch in scored.samples.batches():
+        cells = [list(map(flagged, listed(cell))) for cell in batch["raw_scores"]]
+        table.add(batch | {"raw_scores": cells})
+    return table
 
 
 def _all_bare(cells: list[RawScores]) -> bool:
+    """Whether each is just a number, with no name, label, explanation or error."""
     return list not in set(map(type, cells))
+
+
+def _kinds_in(cells: list[RawScores]) -> Iterator[RawScore]:
+    """Every score in the cells. If all are bare numbers, the first stands for the rest."""
+    if _all_bare(cells):
+        cells = cells[:1]
+    return chain.from_iterable(map(listed, cells))
 
 
 def _parts(scored: Scored) -> dict[str, RawScore]:
@@ -90,13 +92,12 @@ def _parts(scored: Scored) -> dict[str, RawScore]:
         batches = [] if scored.value is None else [[scored.value]]
     if evaluator.builtin is None:
         for cells in batches:
-            for raw_scores in cells[:1] if _all_bare(cells) else cells:
-                for raw in listed(raw_scores):
-                    if is_verdict(raw) or "name" in raw:
-                        name = raw.get("name", "")
-                        name = "" if name == evaluator.name else name
-                        if "direction" not in parts.get(name, ()):
-                            parts[name] = raw
+            for raw in _kinds_in(cells):
+                if is_verdict(raw) or "name" in raw:
+                    name = raw.get("name", "")
+                    name = "" if name == evaluator.name else name
+                    if "direction" not in parts.get(name, ()):
+                        parts[name] = raw
     return parts or {"": {}}
 
 
@@ -116,17 +117,15 @@ def metrics_of(scored: Scored, n_trials: int, problems: list[str]) -> Iterator[t
             aggregate=evaluator.aggregate or ("mean",),
             reduce=evaluator.reduce,
         )
-        low, high = evaluator.bounds or (-math.inf, math.inf)
-        if (
-            len(outside := scores[(scores < low - 1e-9) | (scores > high + 1e-9)])
-            and not metric.is_dataset_level
-        ):
-            problems.append(
-                f"{metric.name} gave {outside[0]:g}, outside its bounds {low:g} to {high:g}"
-            )
         if metric.is_dataset_level:
             _fill_dataset_level(metric, scored, part)
         else:
+            low, high = evaluator.bounds or (-math.inf, math.inf)
+            outside = scores[(scores < low - 1e-9) | (scores > high + 1e-9)]
+            if len(outside):
+                problems.append(
+                    f"{metric.name} gave {outside[0]:g}, outside its bounds {low:g} to {high:g}"
+                )
             try:
                 direction = metric.definition.direction
                 metric.values = aggregators.reduce(metric.scores, evaluator.reduce, direction)
@@ -136,7 +135,7 @@ def metrics_of(scored: Scored, n_trials: int, problems: list[str]) -> Iterator[t
 
 
 def _definition(scored: Scored, part: str, example: RawScore) -> Definition:
-    evaluator, bounds = scored.evaluator, scored.evaluator.bounds
+    evaluator = scored.evaluator
     corpus = {"builtin": evaluator.builtin, "settings": evaluator.settings, "score": part}
     return Definition(
         evaluator.name,
@@ -145,13 +144,14 @@ def _definition(scored: Scored, part: str, example: RawScore) -> Definition:
         evaluator.kind,
         evaluator.scope,
         aggregators.name_of((*evaluator.aggregate, "mean")[0]),
-        bounds and tuple(plain(bounds)),  # infinity becomes null
+        tuple(plain(evaluator.bounds)) if evaluator.bounds else None,  # infinity becomes null
         tuple(scored.judges),
         scrubbed(corpus) if evaluator.combine else None,
     )
 
 
 def _arrays(scored: Scored, part: str) -> tuple[Any, Any, Any]:
+    """The score, the status and the label of each sample. With no labels at all, those are None."""
     count = len(scored.samples)
     name = scored.evaluator.name
     start = 0
@@ -161,21 +161,26 @@ def _arrays(scored: Scored, part: str) -> tuple[Any, Any, Any]:
     part = "" if scored.evaluator.scope == "dataset" else part
     for batch in scored.samples.batches(["raw_scores"]):
         cells = batch["raw_scores"]
-        span, start = slice(start, start + len(cells)), start + len(cells)
+        span = slice(start, start + len(cells))
+        start = span.stop
         if not part and _all_bare(cells):
             scores[span] = cells
             continue
         raw_scores = [score_for(cell, part, name) for cell in cells]
         scores[span] = [raw.get("score", np.nan) for raw in raw_scores]
-        status[span] = [
-            ERROR if "error" in m else OK if is_verdict(m) else SKIPPED for m in raw_scores
-        ]
+        status[span] = list(map(_status, raw_scores))
         if any("label" in raw for raw in raw_scores):
             labels = np.full(count, None, object) if labels is None else labels
             labels[span] = [raw.get("label") for raw in raw_scores]
     if labels is not None and not np.isnan(scores).all():
         status[(status == OK) & np.isnan(scores)] = SKIPPED
     return scores, status, labels
+
+
+def _status(raw: RawScore) -> int:
+    if "error" in raw:
+        return ERROR
+    return OK if is_verdict(raw) else SKIPPED
 
 
 def _fill_dataset_level(metric: Metric, scored: Scored, part: str) -> None:
@@ -189,19 +194,22 @@ def _fill_dataset_level(metric: Metric, scored: Scored, part: str) -> None:
         raw = score_for(scored.value, part, name)
         metric.value = raw.get("score")
         for column, slices in scored.slices.items():
-            raw_scores = {
-                value: score_for(raw_scores, part, name) for value, raw_scores in slices.items()
+            by_value = {value: score_for(cell, part, name) for value, cell in slices.items()}
+            metric.slices[column] = {
+                value: own["score"] for value, own in by_value.items() if "score" in own
             }
-            metric.slices[column] = {v: m["score"] for v, m in raw_scores.items() if "score" in m}
 
 
 def score_lines(scored: Scored, part: str, metric: Metric, ids: Any) -> Iterator[Any]:
     """The metric's lines of scores.parquet, in the order of the rows. `ids` is an Arrow array."""
-    trials, start = metric.status.shape[1], 0
-    statuses, part = arrow.texts(STATUSES), "" if metric.is_dataset_level else part
+    trials = metric.status.shape[1]
+    statuses = arrow.texts(STATUSES)
+    part = "" if metric.is_dataset_level else part
+    start = 0
     for batch in scored.samples.batches():
         size = len(batch["raw_scores"])
-        lines, start = np.arange(start, start + size), start + size
+        lines = np.arange(start, start + size)
+        start += size
         columns = {
             "row_id": ids.take(arrow.numbers(lines // trials)),
             "trial": arrow.numbers(lines % trials),

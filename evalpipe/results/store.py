@@ -14,9 +14,11 @@ from evalpipe.core.errors import UsageError, suggest
 from evalpipe.core.files import outputs_folder
 from evalpipe.core.times import moment
 from evalpipe.core.values import loads
-from evalpipe.results.run import FORMAT, Run
+from evalpipe.results.run import FORMAT, Run, metric_names
 
 Outputs = str | Path | None
+
+_STATUSES = ("passed", "failed", "incomplete")
 
 
 def new_id() -> str:
@@ -52,7 +54,9 @@ def list_runs(outputs: Outputs = None, name: str | None = None) -> list[Run]:
 
 
 def status_of(run: Run) -> str:
-    return "passed" if run.passed else "failed" if run.is_complete else "incomplete"
+    if not run.is_complete:
+        return "incomplete"
+    return "passed" if run.passed else "failed"
 
 
 def choose_runs(
@@ -64,10 +68,12 @@ def choose_runs(
     status: str | None,
 ) -> list[Run]:
     """The runs that have all that is given. `overrides` are as they were typed: key=value."""
-    if status not in (None, *(statuses := ("passed", "failed", "incomplete"))):
-        raise UsageError(f'There is no status "{status}".{suggest(status or "", statuses)}')
-    runs, start = list_runs(outputs, name), moment(since, 0)
-    if metric and runs and metric not in (known := {n for run in runs for n in run.metrics}):
+    if status is not None and status not in _STATUSES:
+        raise UsageError(f'There is no status "{status}".{suggest(status, _STATUSES)}')
+    runs = list_runs(outputs, name)
+    start = moment(since, 0)
+    known = metric_names(runs)
+    if metric and runs and metric not in known:
         raise UsageError(f'No run has a metric "{metric}".{suggest(metric, sorted(known))}')
     return [
         run
@@ -83,7 +89,8 @@ def find_runs(reference: "str | Path | Run", outputs: Outputs = None) -> list[Ru
     """The run with this folder or id. A spec's name gives the runs of its latest command."""
     if isinstance(reference, Run):
         return [reference]
-    path, text = Path(str(reference)).expanduser(), str(reference)
+    text = str(reference)
+    path = Path(text).expanduser()
     if (path / "summary.json").is_file():
         return [open_run(path)]
     root = outputs_folder(outputs)

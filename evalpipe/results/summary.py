@@ -8,7 +8,7 @@ import numpy as np
 
 from evalpipe.core.values import as_text, composed, unpacked
 from evalpipe.results import aggregators
-from evalpipe.results.metric import ERROR, OK, Metric
+from evalpipe.results.metric import ERROR, Metric
 from evalpipe.results.stats.intervals import corpus_interval, mean_interval, quantile_interval
 
 MOST_SLICES = 200
@@ -19,22 +19,22 @@ def figures(metric: Metric, problems: list[str], rows: Any = slice(None)) -> dic
     """Its aggregates with their intervals, and how many trials were scored, skipped and failed."""
     status = metric.status[rows]
     counts = np.bincount(status.ravel(), minlength=3).tolist()
-    found = (
-        _of_dataset(metric, rows) if metric.is_dataset_level else _of_rows(metric, rows, problems)
-    )
+    if metric.is_dataset_level:
+        found = _of_dataset(metric, rows)
+    else:
+        found = _of_rows(metric, rows, problems)
     found |= dict(zip(("scored", "skipped", "errors"), counts, strict=True))
-    if not metric.is_dataset_level and (
-        short := int(((status == OK).any(1) & ~metric.scored[rows]).sum())
-    ):
-        has_scores = not np.isnan(metric.scores).all()
-        found |= {"too_few_trials": short} if has_scores and metric.status.shape[1] > 1 else {}
+    if metric.status.shape[1] > 1:
+        short = int(metric.has_too_few_trials(rows).sum())
+        if short and not np.isnan(metric.scores).all():
+            found["too_few_trials"] = short
     if metric.labels is not None:
         labels = Counter(filter(None, metric.labels[rows][status != ERROR].tolist()))
         found["labels"] = dict(labels.most_common(_MOST_LABELS))
     return found
 
 
-def headline(found: dict[str, Any], aggregate: str) -> tuple[float | None, Any]:
+def main_figure(found: dict[str, Any], aggregate: str) -> tuple[float | None, Any]:
     """The figure that a metric goes by, with its interval."""
     if "value" in found or aggregate == "mean":
         return found.get("value", found.get("mean")), found.get("ci")
@@ -42,14 +42,14 @@ def headline(found: dict[str, Any], aggregate: str) -> tuple[float | None, Any]:
 
 
 def _of_rows(metric: Metric, rows: Any, problems: list[str]) -> dict[str, Any]:
-    values, bounds = metric.values[rows], metric.definition.limits
+    values = metric.values[rows]
     values = values[~np.isnan(values)]
     found: dict[str, Any] = {"mean": None, "ci": None}
     found |= dict.fromkeys(map(aggregators.name_of, metric.aggregate))
     if not len(values):
         return found
-    if not isinstance(metric.reduce, str):  # a user's reducer may leave the scores' range
-        bounds = None
+    # A user's reducer may leave the scores' range.
+    bounds = metric.definition.limits if isinstance(metric.reduce, str) else None
     found["ci"] = mean_interval(values, bounds or metric.bounded() or (-np.inf, np.inf))
     for statistic in dict.fromkeys(("mean", *metric.aggregate)):
         name = aggregators.name_of(statistic)
@@ -65,10 +65,8 @@ def _of_rows(metric: Metric, rows: Any, problems: list[str]) -> dict[str, Any]:
 def _of_dataset(metric: Metric, rows: Any) -> dict[str, Any]:
     if metric.statistics is None:
         return {"value": metric.value}
-    statistics, value_of = (
-        metric.statistics[rows][metric.scored[rows]],
-        metric.definition.value_of(),
-    )
+    statistics = metric.statistics[rows][metric.scored[rows]]
+    value_of = metric.definition.value_of()
     if not len(statistics):
         return {"value": None}
     interval = corpus_interval(statistics, value_of, metric.definition.limits)
@@ -92,11 +90,11 @@ def slice_figures(
     """Each metric's figures for each value of a column."""
     found: dict[str, Any] = {}
     for value, indices in slices_of(cells).items():
-        found[value] = {"rows": len(indices), "metrics": {}}
+        rows = np.array(indices)
+        by_metric = {}
         for metric in metrics:
-            own = found[value]["metrics"][metric.name] = figures(
-                metric, problems, np.array(indices)
-            )
+            by_metric[metric.name] = figures(metric, problems, rows)
             if metric.is_dataset_level and metric.statistics is None:
-                own["value"] = metric.slices.get(column, {}).get(value)
+                by_metric[metric.name]["value"] = metric.slices.get(column, {}).get(value)
+        found[value] = {"rows": len(rows), "metrics": by_metric}
     return found

@@ -2,11 +2,12 @@
 
 import html
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from evalpipe.results.compare import compare_runs
 from evalpipe.results.ranking import rank_runs
 from evalpipe.results.run import Run
 
@@ -102,23 +103,8 @@ class Sweep:
     @cached_property
     def labels(self) -> list[str]:
         """A short name for each run: the overrides that differ, else its name or short id."""
-        overrides = [run.summary["overrides"] for run in self.runs]
-        keys = dict.fromkeys(key for own in overrides for key in own)
-        varied = [
-            key for key in keys if any(o.get(key) != overrides[0].get(key) for o in overrides)
-        ]
-        short = {key: key.rpartition(".")[2] for key in varied}
-        short = short if len(set(short.values())) == len(short) else {key: key for key in varied}
-        texts = {
-            key: _told_apart([str(own[key]) for own in overrides if key in own]) for key in varied
-        }
         options = (
-            [
-                " ".join(
-                    f"{short[key]}={texts[key][str(own[key])]}" for key in varied if key in own
-                )
-                for own in overrides
-            ],
+            _differing_overrides([run.summary["overrides"] for run in self.runs]),
             [run.name for run in self.runs],
             [run.short_id for run in self.runs],
         )
@@ -135,19 +121,45 @@ class Sweep:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        found = {"runs": [run.summary for run in self.runs], "comparisons": list(self.comparisons)}
-        found["ranking"] = self.ranking
-        return found | ({"report": str(self.report)} if self.report else {})
+        found: dict[str, Any] = {
+            "runs": [run.summary for run in self.runs],
+            "comparisons": list(self.comparisons),
+            "ranking": self.ranking,
+        }
+        if self.report:
+            found["report"] = str(self.report)
+        return found
 
 
-def _told_apart(values: list[str]) -> dict[str, str]:
-    """Long values, such as prompts, cut to the part where each first differs from the others."""
-    shown = {}
-    for value in values:
-        others = (other for other in values if other != value)
-        shared = max((len(os.path.commonprefix([value, other])) for other in others), default=0)  # noqa: RUF071
-        start = max(value.rfind(" ", 0, shared) + 1, shared - _LONGEST // 2)
-        rest = " ".join(value[start:].split())
-        cut = rest if len(rest) <= _LONGEST else f"{rest[: _LONGEST - 1]}…"
-        shown[value] = value if len(value) <= _LONGEST else ("…" if start else "") + cut
-    return shown
+def compared(runs: Sequence[Run], strict: bool = False) -> Sweep:
+    """The runs, with each later one compared to the first. `compare_runs` explains `strict`."""
+    return Sweep(runs, compare_runs(runs, strict))
+
+
+def _differing_overrides(overrides: Sequence[dict[str, Any]]) -> list[str]:
+    """For each run, such as "top_k=3". A key is cut to its last part, unless two would be alike."""
+    keys = dict.fromkeys(key for own in overrides for key in own)
+    first = overrides[0] if overrides else {}
+    varied = [key for key in keys if any(own.get(key) != first.get(key) for own in overrides)]
+    names = [key.rpartition(".")[2] for key in varied]
+    if len(set(names)) < len(names):
+        names = varied
+    parts: list[list[str]] = [[] for _ in overrides]
+    for key, name in zip(varied, names, strict=True):
+        values = {place: str(own[key]) for place, own in enumerate(overrides) if key in own}
+        for place, value in values.items():
+            parts[place].append(f"{name}={_shortened(value, values.values())}")
+    return [" ".join(own) for own in parts]
+
+
+def _shortened(value: str, values: Iterable[str]) -> str:
+    """A long value, such as a prompt, cut to the part where it first differs from the others."""
+    if len(value) <= _LONGEST:
+        return value
+    prefixes = (os.path.commonprefix([value, other]) for other in values if other != value)  # noqa: RUF071
+    shared = max(map(len, prefixes), default=0)
+    start = max(value.rfind(" ", 0, shared) + 1, shared - _LONGEST // 2)
+    rest = " ".join(value[start:].split())
+    if len(rest) > _LONGEST:
+        rest = f"{rest[: _LONGEST - 1]}…"
+    return f"…{rest}" if start else rest

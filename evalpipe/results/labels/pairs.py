@@ -18,10 +18,11 @@ _hashes: WeakKeyDictionary[Run, NDArray[np.uint64]] = WeakKeyDictionary()
 
 def _columns(run: Run) -> tuple[list[str], str | None]:
     """Those of the input, and that of the output. With no input, all the others stand for it."""
-    fields, summary = run.summary["fields"], run.summary
+    fields = run.summary["fields"]
     output = fields.get("output")
-    others = [name for name in summary["columns"] if name not in (output, summary["id_column"])]
-    return [fields["input"]] if "input" in fields else sorted(others), output
+    if "input" in fields:
+        return [fields["input"]], output
+    return sorted(set(run.summary["columns"]) - {output, run.summary["id_column"]}), output
 
 
 def _texts(run: Run, batch: Batch) -> Iterator[tuple[str, str]]:
@@ -40,7 +41,7 @@ def _hash(asked: str, answer: str) -> int:
 
 
 def pair_hashes(run: Run) -> NDArray[np.uint64]:
-    """That of each sample."""
+    """For each sample, the hash of its input and output."""
     if run not in _hashes:
         inputs, output = _columns(run)
         batches = run.reader("rows").batches(["trial", *inputs, output or ""])
@@ -100,6 +101,6 @@ def labelled_in(run: Run, by_pair: Mapping[str, list[Label]]) -> Labelled:
 
 
 def for_row(labels: list[Label], row_id: str) -> list[Label]:
-    """Each person's label of a pair. Of those in several rows, this row's counts."""
+    """Each person's label of a pair. If someone labelled it in several rows, this row's counts."""
     ordered = sorted(labels, key=lambda label: label.row_id == row_id)
     return list({label.who: label for label in ordered}.values())

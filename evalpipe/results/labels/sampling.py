@@ -42,7 +42,7 @@ def random_order(run: Run, run_id: str | None = None) -> NDArray[np.intp]:
 
 
 def _draws(outputs: str | Path | None) -> Path:
-    """It has a folder for each run from which a sheet was drawn."""
+    """Where the sizes of drawn sheets are recorded, in a folder for each run."""
     return labels_folder(outputs) / ".samples"
 
 
@@ -62,7 +62,7 @@ class RandomSample:
 
 
 def random_sample(run: Run, found: Labelled, outputs: str | Path | None) -> RandomSample:
-    """Those from this run's order, and from the order of each run with the same outputs."""
+    """The labelled samples from this run's order, and that of each run with the same outputs."""
     run_ids = [run.id, *_alike(run, found, outputs)]
     made_here = {sample for run_id in run_ids for sample in found.made_in.get(run_id, ())}
     by_row: dict[int, int] = {}

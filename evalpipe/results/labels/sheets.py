@@ -16,7 +16,8 @@ def sample_sheet(run: Run, rows: int) -> Table:
     samples = random_order(run)[:rows].tolist()
     if not samples:
         raise UsageError(f"The run {run.id} has no output to label.")
-    batch, fields = run.reader("rows").take(samples), run.summary["fields"]
+    batch = run.reader("rows").take(samples)
+    fields = run.summary["fields"]
     sheet: Batch = {"row_id": batch["row_id"]}
     if run.n_trials > 1:
         sheet["trial"] = batch["trial"]

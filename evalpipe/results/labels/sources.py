@@ -39,8 +39,8 @@ class People:
 def people_of(run: Run, labels: Any, vocabulary: Vocabulary, outputs: str | Path | None) -> People:
     if not isinstance(labels, str):
         return _of_mapping(run, labels, vocabulary, outputs)
-    sets, columns = set_names(outputs), run.reader("rows").columns
-    found = candidates(labels, columns)
+    sets = set_names(outputs)
+    found = candidates(labels, run.reader("rows").columns)
     if labels in sets:
         labelled = labelled_in(run, LabelSet(labels, outputs).by_pair())
         people = of_labelled(run, labels, labelled, vocabulary, outputs)
@@ -108,12 +108,10 @@ def _of_mapping(
     for key, value in labels.items():
         if (row := rows.get(as_text(plain(key)), rows.get(as_label(plain(key))))) is None:
             raise UsageError(f'The labels have the row id "{key}", which the run does not have.')
-        is_blank = isinstance(value, float) and math.isnan(value)
-        if (
-            not is_blank
-            and (text := as_label(plain(value)))
-            and texts.setdefault(row, text) != text
-        ):
+        if isinstance(value, float) and math.isnan(value):
+            continue
+        text = as_label(plain(value))
+        if text and texts.setdefault(row, text) != text:
             raise UsageError(f'The labels have two different ones for the row "{key}".')
     votes = {sample: [texts[sample // run.n_trials]] for sample in run.lines(list(texts))}
     random = random_sample(run, Labelled(votes, made_in={run.id: set(votes)}), outputs)

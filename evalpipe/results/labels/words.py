@@ -40,7 +40,7 @@ def worth_of(run: Run, name: str) -> dict[str, float]:
 
 
 def read_mapping(pairs: Sequence[str]) -> dict[str, str]:
-    """From the likes of `good=correct`, of which one text may have several, with commas between."""
+    """Reads the values of `--map`, such as `good=correct` or `good=correct,bad=incorrect`."""
     mapping = {}
     for pair in (pair for text in pairs for pair in text.split(",")):
         word, _, label = (part.strip() for part in pair.partition("="))
@@ -51,7 +51,7 @@ def read_mapping(pairs: Sequence[str]) -> dict[str, str]:
 
 
 def mapped(texts: Iterable[str], mapping: Mapping[str, object]) -> list[str]:
-    """Case does not matter."""
+    """The texts, with each word of the mapping replaced by its label. Case does not matter."""
     by_case = {word.casefold(): str(label) for word, label in mapping.items()}
     return [by_case.get(text.casefold(), text) for text in texts]
 

@@ -21,11 +21,11 @@ from evalpipe.results.stats.paired import Difference, corpus_difference
 
 def label_agreement(people: Sequence[str], judge: Sequence[str]) -> dict[str, Any]:
     """Accuracy, Cohen's kappa, and counts as `confusion[people's label][judge's label]`."""
-    pairs, count = Counter(zip(people, judge, strict=True)), len(people)
+    pairs = Counter(zip(people, judge, strict=True))
     by_people, by_judge = Counter(people), Counter(judge)
     labels = sorted(by_people | by_judge)
     hits = np.array([one == other for one, other in zip(people, judge, strict=True)], float)
-    chance = sum(by_people[label] * by_judge[label] for label in labels) / count**2
+    chance = sum(by_people[label] * by_judge[label] for label in labels) / len(people) ** 2
     return {
         "accuracy": float(hits.mean()),
         "accuracy_ci": mean_interval(hits, (0.0, 1.0)),
@@ -77,7 +77,8 @@ def corrected_mean(people: Values, judge: Values, unlabelled: Values) -> tuple[f
     own, judges = edges(people, None), edges(everything, None)
     ends = (own[0] - weight * judges[1], own[1] - weight * judges[0])
     residuals = people - weight * judge
-    bias, (low, high) = float(residuals.mean()), interval_within(residuals, ends)
+    bias = float(residuals.mean())
+    low, high = interval_within(residuals, ends)
     noise = NORMAL.inv_cdf(1 - ALPHA / 2) * weight * math.sqrt(everything.var() / len(unlabelled))
     mean = bias + weight * float(unlabelled.mean())
     low, high = mean - math.hypot(bias - low, noise), mean + math.hypot(high - bias, noise)

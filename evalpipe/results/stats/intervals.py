@@ -23,12 +23,18 @@ def edges(values: Values, bounds: Interval | None, least_reach: float = 0) -> In
     low = float(values.min())
     high = float(values.max())
     mean = float(values.mean())
-    known = bounds or ((0.0, 1.0) if low >= 0 and high <= 1 else (-math.inf, math.inf))
+    floor, ceiling = bounds or _likely_bounds(low, high)
+    if math.isfinite(ceiling - floor):
+        return min(floor, low), max(ceiling, high)
     reach = max(15 / len(values), least_reach)  # by simulation, enough for log-normal scores
-    below, above = low - reach * (mean - low), high + reach * (high - mean)
-    if math.isfinite(known[1] - known[0]):
-        return min(known[0], low), max(known[1], high)
-    return max(below, known[0] if bounds else 0.0 if low >= 0 else below), min(above, known[1])
+    return max(low - reach * (mean - low), floor), min(high + reach * (high - mean), ceiling)
+
+
+def _likely_bounds(low: float, high: float) -> Interval:
+    """For scores that declare no bounds, and were seen from `low` to `high`."""
+    if low < 0:
+        return -math.inf, math.inf
+    return 0.0, (1.0 if high <= 1 else math.inf)
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,8 @@ class MeanWithEdge:
     def of(cls, values: Values, edge: float, ends: Interval) -> "MeanWithEdge":
         span = ends[1] - ends[0]
         scaled = (np.append(values, edge) - ends[0]) / (span or 1)
-        mean, variance = float(scaled.mean()), float(scaled.var()) / (len(scaled) + 1)
+        mean = float(scaled.mean())
+        variance = float(scaled.var()) / (len(scaled) + 1)
         if variance < 1e-24:
             return cls(edge, 0.0, 1.0, 1.0)
         weight = mean * (1 - mean) / variance - 1
@@ -63,7 +70,8 @@ class MeanWithEdge:
 
             return self.low + self.span * float(betaincinv(a, b, share))
         # Cornish and Fisher's expansion is good to a thousandth of the width here, without scipy.
-        z, spread = NORMAL.inv_cdf(share), math.sqrt(a * b / (a + b + 1)) / (a + b)
+        z = NORMAL.inv_cdf(share)
+        spread = math.sqrt(a * b / (a + b + 1)) / (a + b)
         skew = 2 * (b - a) * math.sqrt((a + b + 1) / (a * b)) / (a + b + 2)
         return self.low + self.span * (a / (a + b) + spread * (z + skew * (z * z - 1) / 6))
 
@@ -85,7 +93,8 @@ def quantile_interval(values: Values, share: float, bounds: Interval | None) -> 
     from scipy.special import bdtr
 
     # With too few rows to reach that far into the tail, an edge stands in for the missing one.
-    count, enough = len(values), math.log(ALPHA / 2) / math.log(min(max(share, 1 - share), 0.999))
+    count = len(values)
+    enough = math.log(ALPHA / 2) / math.log(min(max(share, 1 - share), 0.999))
     low, high = edges(values, bounds, 1 + math.log(enough / count))
     reach = 3 * math.sqrt(count) + 2
     ranks = np.arange(
@@ -127,7 +136,8 @@ def corpus_interval(
     statistics: NDArray[Any], value_of: Callable[[Any], Any], bounds: Interval | None
 ) -> Interval:
     """The bootstrap interval of a function of the rows' summed statistics."""
-    rows, value = len(statistics), float(value_of(statistics.sum(axis=0)))
+    rows = len(statistics)
+    value = float(value_of(statistics.sum(axis=0)))
     low, high = percentile_interval(value_of(resampled_sums(statistics)), rows)
     if bounds:  # no resample shows a kind of row that the sample happens to lack
         unseen = 1 - (ALPHA / 2) ** (1 / rows)

@@ -43,7 +43,8 @@ def mean_difference(changes: Values, span: float, alpha: float) -> Difference:
     """
     side = 1.0 if changes.sum() >= 0 else -1.0
     gains = changes * side
-    value, edge = float(gains.mean()), float(np.abs(gains).max()) or span
+    value = float(gains.mean())
+    edge = float(np.abs(gains).max()) or span
     means = _subset_means(gains)
     p = _p_value(gains, means)
     low, high = np.quantile(means, [alpha / 2, 1 - alpha / 2], method="inverted_cdf")
@@ -88,7 +89,8 @@ def _subset_means(gains: Values) -> Values:
         rng = np.random.default_rng(1)
         more = rng.binomial(count, 0.5, _SUBSETS)
         spread = np.sqrt(rest.var() * more * (count - more) / max(count - 1, 1))
-        sums, sizes = sums + rng.normal(more * rest.mean(), spread), sizes + more
+        sums = sums + rng.normal(more * rest.mean(), spread)
+        sizes = sizes + more
     return np.asarray(sums / np.maximum(sizes, 1))
 
 
@@ -101,18 +103,20 @@ def _subsets() -> Values:
 
 def holm(p_values: Sequence[float]) -> list[float]:
     """Holm's correction of each p-value for the number of them."""
-    corrected, highest = [0.0] * len(p_values), 0.0
+    corrected = [0.0] * len(p_values)
+    highest = 0.0
     for rank, place in enumerate(np.argsort(p_values, kind="stable").tolist()):
-        highest = corrected[place] = max(
-            highest, min(1.0, (len(p_values) - rank) * p_values[place])
-        )
+        highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[place]))
+        corrected[place] = highest
     return corrected
 
 
 def quantile_difference(base: Values, candidate: Values, share: float, alpha: float) -> Difference:
     """A paired bootstrap of the difference between two quantiles."""
-    rng, rows = np.random.default_rng(0), len(base)
-    resamples, at_once = int(np.clip(2e7 / rows, 200, 2000)), max(1, 2_000_000 // rows)
+    rng = np.random.default_rng(0)
+    rows = len(base)
+    resamples = int(np.clip(2e7 / rows, 200, 2000))
+    at_once = max(1, 2_000_000 // rows)
     draws = []
     for start in range(0, resamples, at_once):
         drawn = rng.integers(rows, size=(min(at_once, resamples - start), rows))
@@ -136,9 +140,10 @@ def corpus_difference(
 def _from_draws(value: float, draws: Values, rows: int, alpha: float) -> Difference:
     tail = min(float(np.mean(draws <= 1e-12)), float(np.mean(draws >= -1e-12)), 0.5)
     spread = float(draws.std())
-    # Where no draw crossed zero, the normal curve says how far beyond them all it lies.
-    z = NORMAL.inv_cdf(tail or 0.5 / len(draws))
-    z = z if tail else min(z, -abs(value) / max(spread, 1e-12))
+    if tail:
+        z = NORMAL.inv_cdf(tail)
+    else:  # no draw crossed zero, so the normal curve says how far beyond them all it lies
+        z = min(NORMAL.inv_cdf(0.5 / len(draws)), -abs(value) / max(spread, 1e-12))
     p = max(2 * NORMAL.cdf(z / small_sample_factor(rows)), 2 * 0.5**rows)  # the sign test's least
     return Difference(value, percentile_interval(draws, rows, alpha), min(p, 1), spread)
 

@@ -29,7 +29,8 @@ def _log_capital(scaled: Values, mean: float) -> float:
 def p_value(values: Values, ends: Interval, mean: float) -> float:
     """The two-sided p-value of this mean, for values in the order that they were drawn."""
     low, span = ends[0], ends[1] - ends[0]
-    scaled, at = (values - low) / span, min(1.0, max(0.0, (mean - low) / span))
+    scaled = (values - low) / span
+    at = min(1.0, max(0.0, (mean - low) / span))
     best = max(_log_capital(scaled, at), _log_capital(1 - scaled, 1 - at))
     return min(1.0, 2 * math.exp(-max(best, 0.0)))
 
@@ -54,6 +55,7 @@ def sequence_interval(values: Values, ends: Interval, alpha: float) -> Interval:
 
 def sequential_difference(changes: Values, span: float, alpha: float) -> Difference:
     """The mean change in scores whose range is `span`."""
-    ends, spread = (-span, span), float(changes.std()) / math.sqrt(len(changes))
+    ends = (-span, span)
+    spread = float(changes.std()) / math.sqrt(len(changes))
     interval = sequence_interval(changes, ends, alpha)
     return Difference(float(changes.mean()), interval, p_value(changes, ends, 0.0), spread)
