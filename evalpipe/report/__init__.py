@@ -1,1 +1,1 @@
-"""Results as HTML, Markdown and JUnit."""
+"""Results for people and for CI: the HTML page, Markdown, JUnit, exports and progress."""

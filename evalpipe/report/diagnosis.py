@@ -27,11 +27,16 @@ def _is_retrieval(run: Run, name: str) -> bool:
 
 
 def main_metric(run: Run) -> str | None:
-    """The first that has a value, of the answer's gated metrics if there are any."""
-    gated = {gate["metric"] for gate in run.summary["gates"]}
+    """The metric that a page's opening sentence is about.
+
+    It prefers one that has a value, then a grade to a measure such as time, then one of the answer
+    to one of retrieval, and then one that has a gate.
+    """
+    gated = ranking.gated_names(run)
 
     def priority(name: str) -> tuple[bool, ...]:
-        figures, metric = run.metrics[name], run.metric(name)
+        figures = run.metrics[name]
+        metric = run.metric(name)
         is_empty = figures.get("mean") is None and figures.get("value") is None
         is_measure = not metric.is_dataset_level and not ranking.is_graded(metric)
         return is_empty, is_measure, _is_retrieval(run, name), name not in gated
@@ -61,7 +66,8 @@ def split_of(run: Run) -> Split | None:
         return None
     retrieval = min(of_retrieval, key=lambda each: _place(run, each, _SHOWS_A_MISS))
     answer, reason = _answer_metric(run, of_answer)
-    wrong, found = ranking.fails(answer), retrieval.values
+    wrong = ranking.fails(answer)
+    found = retrieval.values
     is_judged = _builtin(run, retrieval.name) == "context_recall"
     is_missed = found < 0.5 if is_judged else found == 0
     groups = {
@@ -75,7 +81,7 @@ def split_of(run: Run) -> Split | None:
 
 def _answer_metric(run: Run, metrics: list[Metric]) -> tuple[Metric, str]:
     """A gated one comes first, as it does for the opening sentence and the filter "Failed"."""
-    gated = {gate["metric"] for gate in run.summary["gates"]}
+    gated = ranking.gated_names(run)
     for metric in metrics:
         if metric.name in gated:
             return metric, "the answer's first gated metric"

@@ -16,7 +16,8 @@ from evalpipe.report import transcripts
 from evalpipe.results.run import Run
 from evalpipe.results.tables import row_columns, score_columns
 
-_SHEET_ROWS, _SHEET_CHARACTERS = 1_048_575, 32_767
+_SHEET_ROWS = 1_048_575
+_SHEET_CHARACTERS = 32_767
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"\s*[-+]?(\d[\d,]*\.?\d*|\.\d+)?([eE][-+]?\d+)?%?\s*")
 
@@ -25,7 +26,7 @@ def export(run: Run, path: Path) -> list[str]:
     """Write a run's rows and scores. Gives notes for the user."""
     if path.resolve() in (Path(file).resolve() for file in run.summary["dataset"].get("files", ())):
         raise UsageError(f"{path} is the run's own dataset. Export to another name.")
-    _writer(path)
+    _writer(path)  # a wrong extension is reported before the run is read
     return write_table_file(_table(run), path)
 
 
@@ -37,7 +38,13 @@ def write_table_file(table: Table, path: Path) -> list[str]:
 
 
 def _writer(path: Path) -> Callable[[Table, Path, str], list[str] | None]:
-    writers = {".csv": _csv, ".tsv": _csv, ".xlsx": _sheet, ".jsonl": _lines, ".parquet": _parquet}
+    writers = {
+        ".csv": _csv,
+        ".tsv": _csv,
+        ".xlsx": _sheet,
+        ".jsonl": _json_lines,
+        ".parquet": _parquet,
+    }
     if path.suffix.lower() not in writers:
         raise UsageError(f"{path} should end in one of: {', '.join(writers)}.")
     return writers[path.suffix.lower()]
@@ -45,7 +52,8 @@ def _writer(path: Path) -> Callable[[Table, Path, str], list[str] | None]:
 
 def _table(run: Run) -> Table:
     """Of a metric's details, those that no row has are left out."""
-    details, table = score_columns(run), Table()
+    details = score_columns(run)
+    table = Table()
     used = [
         n
         for n in details.column_names
@@ -89,13 +97,16 @@ def _sheet(table: Table, path: Path, _: str) -> list[str]:
         )
     cut = 0
     with xlsxwriter.Workbook(path, {"constant_memory": True}) as book:
-        sheet, bold = book.add_worksheet("results"), book.add_format({"bold": True})
+        sheet = book.add_worksheet("results")
+        bold = book.add_format({"bold": True})
         sheet.freeze_panes(1, 0)
         sheet.set_column(0, len(table.columns) - 1, 22)
         for row, cells in enumerate(_cells(table)):
             for column, cell in enumerate(cells):
                 if isinstance(cell, str) or (isinstance(cell, int) and abs(cell) >= 10**15):
-                    cut += len(text := str(cell)) > _SHEET_CHARACTERS
+                    text = str(cell)
+                    if len(text) > _SHEET_CHARACTERS:
+                        cut += 1
                     sheet.write_string(row, column, text[:_SHEET_CHARACTERS], None if row else bold)
                 elif cell is not None:
                     sheet.write(row, column, cell)
@@ -103,7 +114,7 @@ def _sheet(table: Table, path: Path, _: str) -> list[str]:
     return [f"{told}; the other formats keep them whole"] if cut else []
 
 
-def _lines(table: Table, path: Path, _: str) -> None:
+def _json_lines(table: Table, path: Path, _: str) -> None:
     with path.open("wb") as file:
         for batch in table.batches():
             file.writelines(dumps(row) + b"\n" for row in rows_of(batch))

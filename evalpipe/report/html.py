@@ -14,6 +14,7 @@ from evalpipe.report import charts, diagnosis, overview, wording
 from evalpipe.report.rows.embedded import embedded_rows
 from evalpipe.report.rows.filters import Filters
 from evalpipe.report.rows.rowset import RowSet
+from evalpipe.results.run import metric_names
 from evalpipe.results.sweep import Sweep
 
 REPORT = ("evalpipe.report",)
@@ -35,14 +36,14 @@ def write_report(sweep: Sweep, path: Path) -> Path:
 def summary_of(filters: Filters) -> str:
     """The part of the page above the rows. Each link in it adds its filter to `filters`."""
     sweep = filters.sweep
-    names = dict.fromkeys(name for run in sweep for name in run.metrics)
+
     return render(
         "summary.html",
         REPORT,
         sweep=sweep,
         links=filters,
         numbers={run.id: number for number, run in enumerate(sweep)},
-        axes={name: charts.axis(sweep, name) for name in names},
+        axes={name: charts.axis(sweep, name) for name in metric_names(sweep)},
         ranks={entry["metric"]: entry for entry in sweep.ranking} if len(sweep) > 1 else {},
     )
 

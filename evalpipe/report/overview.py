@@ -26,26 +26,28 @@ def _of_run(run: Run, name: str | None) -> str:
     value, ends = wording.figure(run, name) if name else (None, None)
     if name is None or value is None:
         return "no row has a score"
-    likely = (
-        f", and likely between {wording.number(ends[0])} and {wording.number(ends[1])}"
-        if ends
-        else ""
-    )
+
     rows = wording.plural(int(run.metric(name).scored.sum()), "row")
     title = wording.title(run, name).removesuffix(" ↓")
-    told = f"{title} is {wording.number(value)} on {rows}{likely}"
+    told = f"{title} is {wording.number(value)} on {rows}"
+    if ends:
+        told += f", and likely between {wording.number(ends[0])} and {wording.number(ends[1])}"
     gates = run.summary["gates"]
     if failed := [gate["metric"] for gate in gates if not gate["passed"]]:
-        return f"{told}; the {'gates' if failed[1:] else 'gate'} on {_listed(failed)} failed"
-    return f"{told}; {'every' if gates[1:] else 'the'} gate passed" if gates else told
+        told += f"; the {'gates' if len(failed) > 1 else 'gate'} on {_listed(failed)} failed"
+    elif gates:
+        told += "; every gate passed" if len(gates) > 1 else "; the gate passed"
+    return told
 
 
 def _of_sweep(sweep: Sweep, entry: dict[str, Any]) -> str:
     if entry["evaluator_differs"]:
         return _of_changed_evaluator(sweep, entry["metric"])
     runs = {run.id: run for run in sweep}
-    best, tied = runs[entry["best"]], [runs[run_id] for run_id in entry["tied"]]
-    label, name = sweep.label(best.id), entry["metric"]
+    best = runs[entry["best"]]
+    tied = [runs[run_id] for run_id in entry["tied"]]
+    label = sweep.label(best.id)
+    name = entry["metric"]
     count = sum(name in run.metrics for run in sweep)
     if len(tied) == count - 1:
         told = f"None of the {count} runs is clearly better on {name}"
@@ -104,11 +106,11 @@ def _target_cost(run: Run) -> float | None:
 def _listed(names: list[str]) -> str:
     if len(names) > _NAMED:
         names = [*names[: _NAMED - 1], f"{len(names) - _NAMED + 1} others"]
-    return f"{', '.join(names[:-1])} and {names[-1]}" if names[1:] else names[0]
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
 
 
 def slice_values(sweep: Sweep, column: str) -> list[str]:
-    """Those that any of the runs has."""
+    """The values of a `group_by` column that any of the runs has."""
     return sorted({value for run in sweep for value in run.summary["slices"].get(column, ())})
 
 
@@ -140,14 +142,14 @@ def _at(spec: Any, key: str) -> Any:
 
 
 def _facts(run: Run, changes: set[str]) -> dict[str, str]:
-    source, target = run.summary["dataset"], run.spec.get("target") or {}
-    named = [as_text(source[key]) for key in ("path", "name", "run", "loader") if key in source]
+    source = run.summary["dataset"]
+    target = run.spec.get("target") or {}
     version = f" version {source['version']}" if "version" in source else ""
     settings = {**(target.get("params") or {}), **(target.get("env") or {})}
     changed = {key.rpartition(".")[2] for key in changes if key.startswith("target.")}
     settings = {name: value for name, value in settings.items() if name not in changed}
     facts = {
-        "dataset": f"{' '.join(named) or 'given in the call'}{version}, {wording.size(run)}",
+        "dataset": f"{wording.source(source) or 'given in the call'}{version}, {wording.size(run)}",
         "target": as_text(target.get("run_fn") or (target.get("http") or {}).get("url")),
         "prompt": as_text(target.get("prompt")),
         "params": ", ".join(f"{k}={as_text(v)}" for k, v in settings.items() if v is not None),
@@ -159,8 +161,8 @@ def _facts(run: Run, changes: set[str]) -> dict[str, str]:
 
 
 def _models(run: Run) -> list[str]:
-    spec, entries = run.spec, run.spec.get("models") or {}
-    own = spec.get("model")
+    entries = run.spec.get("models") or {}
+    own = run.spec.get("model")
     under_test = [(entries.get(own) or {}).get("name", own)] if isinstance(own, str) else []
     judges = {name for each in run.summary["definitions"].values() for name in each["judges"]}
     others = {entry["name"] for entry in entries.values() if isinstance(entry, dict)}

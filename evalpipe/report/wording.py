@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from evalpipe.core.values import dumps, preview
+from evalpipe.core.values import as_text, dumps, preview
 from evalpipe.results.run import Run
 from evalpipe.results.summary import main_figure
 from evalpipe.results.sweep import Sweep
@@ -32,7 +32,12 @@ def number(value: float | None, signed: bool = False) -> str:
         return f"{value:{sign},.0f}"
     if 1e-12 < size < 0.0005:
         return f"{value:{sign}.2g}"
-    return f"{value + 0.0:{sign}z.{1 if size >= 100 else 2 if size >= 10 else 3}f}"
+    decimals = 3
+    if size >= 100:
+        decimals = 1
+    elif size >= 10:
+        decimals = 2
+    return f"{value:{sign}z.{decimals}f}"
 
 
 def interval(ends: Any, signed: bool = False) -> str:
@@ -67,7 +72,9 @@ def plural(count: int, noun: str) -> str:
 
 
 def p_value(p: float | None) -> str:
-    return "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+    if p is None:
+        return ""
+    return "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def counts(figures: dict[str, Any]) -> str:
@@ -96,16 +103,19 @@ def title(run: Run, name: str) -> str:
 
 
 def other_aggregates(run: Run, name: str) -> list[str]:
-    figures, first = run.summary["metrics"][name], run.summary["definitions"][name]["aggregate"]
-    others = {
-        k: v for k, v in figures.items() if isinstance(v, float) and k not in (first, "value")
-    }
-    return [f"{key} {number(value)}" for key, value in others.items()]
+    """Such as "p10 0.250", for each figure but the one that the metric goes by."""
+    main = (run.summary["definitions"][name]["aggregate"], "value")
+    return [
+        f"{key} {number(value)}"
+        for key, value in run.summary["metrics"][name].items()
+        if isinstance(value, float) and key not in main
+    ]
 
 
 def details(run: Run, name: str) -> str:
     """What else there is to say of a metric: its other aggregates, labels and flaky rows."""
-    figures, parts = run.summary["metrics"][name], other_aggregates(run, name)
+    figures = run.summary["metrics"][name]
+    parts = other_aggregates(run, name)
     parts += [f"{label} {count:,}" for label, count in list(figures.get("labels", {}).items())[:4]]
     if short := figures.get("too_few_trials"):
         parts.append(f"{plural(short, 'row')} left out for too few scored trials")
@@ -116,8 +126,18 @@ def details(run: Run, name: str) -> str:
 
 
 def size(run: Run) -> str:
-    trials = f" × {run.n_trials} trials" if run.n_trials > 1 else ""
-    return plural(run.summary["rows"], "row") + trials
+    return rows_and_trials(run.summary["rows"], run.n_trials)
+
+
+def rows_and_trials(rows: int, n_trials: int) -> str:
+    trials = f" × {n_trials} trials" if n_trials > 1 else ""
+    return plural(rows, "row") + trials
+
+
+def source(dataset: dict[str, Any]) -> str:
+    """Where a run's rows came from. It is empty for rows that were given in the spec or call."""
+    keys = ("path", "name", "run", "loader")
+    return " ".join(as_text(dataset[key]) for key in keys if key in dataset)
 
 
 def money(run: Run) -> str:
@@ -176,7 +196,8 @@ def ranking(sweep: Sweep, entry: dict[str, Any]) -> str:
     """Such as "k=3 is best, but not clearly better than k=5; k=3 is the cheapest of those"."""
     if entry["evaluator_differs"]:
         return "not ranked, since the evaluator differs; see calibrate --against"
-    best, tied = sweep.label(entry["best"]), list(map(sweep.label, entry["tied"]))
+    best = sweep.label(entry["best"])
+    tied = list(map(sweep.label, entry["tied"]))
     if not tied:
         return f"{best} is best"
     more = f" and {len(tied) - 4} more" if len(tied) > 4 else ""
@@ -205,6 +226,5 @@ def commit(run: Run) -> str:
 
 def origin(run: Run) -> str:
     """Its commit and its note, as far as it has them."""
-    return " · ".join(
-        filter(None, [commit(run) and f"commit {commit(run)}", run.summary.get("note")])
-    )
+    made_at = f"commit {commit(run)}" if commit(run) else ""
+    return " · ".join(filter(None, [made_at, run.summary.get("note")]))

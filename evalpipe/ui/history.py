@@ -5,7 +5,7 @@ from typing import Any
 
 from evalpipe.report import charts, wording
 from evalpipe.results.metric import Definition
-from evalpipe.results.run import Run
+from evalpipe.results.run import Run, metric_names
 
 MOST_RUNS = 60
 
@@ -13,28 +13,29 @@ MOST_RUNS = 60
 def histories(runs: list[Run]) -> list[dict[str, Any]]:
     """A plot for each metric, of the latest runs, in the order in which they were made."""
     runs = runs[-MOST_RUNS:]
-    plots = []
-    for name in dict.fromkeys(name for run in reversed(runs) for name in run.metrics):
-        figures = {
-            n: wording.figure(run, name) for n, run in enumerate(runs) if name in run.metrics
-        }
-        ends = [end for value, ci in figures.values() if value is not None for end in ci or [value]]
-        if not ends:
-            continue
-        low, high = min(ends), max(ends)
-        points = [
-            bar
-            | {"run": runs[n], "x": round(100 * (n + 0.5) / len(runs), 2)}
-            | {"told": f"{wording.number(value)} ({wording.interval(ci)})".removesuffix(" ()")}
-            for n, (value, ci) in figures.items()
-            if (bar := charts.bar(value, ci, low, high))
-        ]
-        title = wording.title(runs[max(figures)], name)
-        changes = _evaluator_changes(runs, name)
-        plots.append(
-            {"title": title, "low": low, "high": high, "points": points, "changes": changes}
-        )
-    return plots
+    return [plot for name in metric_names(reversed(runs)) if (plot := _plot(runs, name))]
+
+
+def _plot(runs: list[Run], name: str) -> dict[str, Any] | None:
+    figures = {n: wording.figure(run, name) for n, run in enumerate(runs) if name in run.metrics}
+    if not (ends := charts.extent(figures.values())):
+        return None
+    low, high = ends
+    points = []
+    for number, (value, ci) in figures.items():
+        if bar := charts.bar(value, ci, low, high):
+            told = wording.number(value)
+            if ci:
+                told += f" ({wording.interval(ci)})"
+            x = round(100 * (number + 0.5) / len(runs), 2)
+            points.append({**bar, "run": runs[number], "x": x, "told": told})
+    return {
+        "title": wording.title(runs[max(figures)], name),
+        "low": low,
+        "high": high,
+        "points": points,
+        "changes": _evaluator_changes(runs, name),
+    }
 
 
 def _evaluator_changes(runs: list[Run], name: str) -> list[float]:

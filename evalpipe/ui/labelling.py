@@ -63,16 +63,16 @@ class Labelling:
             for name in sorted(run.metrics, key=lambda name: (kinds[name] != "llm", name != main)):
                 if not run.metric(name).is_dataset_level:
                     own = words.choices_of(run, name)
-                    choices.setdefault(
-                        name, own if 1 < len(own) <= _MOST_CHOICES else ["yes", "no"]
-                    )
+                    offered = own if 1 < len(own) <= _MOST_CHOICES else ["yes", "no"]
+                    choices.setdefault(name, offered)
         sets = set_names(self.runs.outputs)
         return {"sets": sets, "who": current_user(), "choices": list(choices.items())}
 
     def next_in_queue(self, query: Any) -> dict[str, Any]:
         """The first row from `position` on that has no label, without what the metrics said."""
         run = self.runs.run(query["id"])
-        found, order = self._labelled(run, query["set"]), self._order(run)
+        found = self._labelled(run, query["set"])
+        order = self._order(run)
         is_done = np.isin(order, list(found.votes))
         start = max(0, int(query.get("position", 0)))
         progress = {"labelled": int(is_done.sum()), "total": len(order)}
@@ -96,7 +96,8 @@ class Labelling:
         }
 
     def agreement(self, query: Any) -> dict[str, Any]:
-        run, name = self.runs.run(query["id"]), query["set"]
+        run = self.runs.run(query["id"])
+        name = query["set"]
         found = self._labelled(run, name)
         try:
             vocabulary = words.Vocabulary(run, query["metric"])

@@ -38,9 +38,8 @@ class Pages:
 
     def report(self, query: Any) -> str:
         view = self.runs.view(query.getall("id"))
-        data = html.page_data(view.filters) | {
-            "labelling": self.labelling.settings(view.sweep.runs)
-        }
+        data = html.page_data(view.filters)
+        data["labelling"] = self.labelling.settings(view.sweep.runs)
         return self._render("report.html", data, sweep=view.sweep, summary=view.summary)
 
     def queue(self, query: Any) -> str:
@@ -64,7 +63,8 @@ class Pages:
             matches &= view.search(text)
         order = view.rows.order(query.get("sort", ""), "reversed" in query)
         found = order[matches[order]]
-        offset, limit = int(query.get("offset", 0)), min(int(query.get("limit", 50)), _MOST_ROWS)
+        offset = int(query.get("offset", 0))
+        limit = min(int(query.get("limit", 50)), _MOST_ROWS)
         return {"count": len(found), "rows": details_of(view.rows, found[offset : offset + limit])}
 
     def _render(self, template: str, data: dict[str, Any], **values: Any) -> str:

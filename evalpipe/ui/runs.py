@@ -11,9 +11,8 @@ from evalpipe.report.rows.filters import Filters
 from evalpipe.report.rows.ranking import Mask
 from evalpipe.report.rows.rowset import RowSet
 from evalpipe.results import store
-from evalpipe.results.compare import compare_runs
 from evalpipe.results.run import Run
-from evalpipe.results.sweep import Sweep
+from evalpipe.results.sweep import compared
 from evalpipe.ui.search import rows_with
 
 _KEPT_RUNS = 8
@@ -25,7 +24,7 @@ class View:
     """One run, or several compared, with the summary and the filters of its page."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
-        self.sweep = Sweep(runs, compare_runs(runs, strict=False))
+        self.sweep = compared(runs)
         self.rows = RowSet(self.sweep)
         self.filters = Filters(self.rows)
         self.summary = html.summary_of(self.filters)

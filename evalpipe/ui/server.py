@@ -38,7 +38,8 @@ def serve(outputs: Path, port: int, announce: Callable[[str], None]) -> None:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise UsageError(f"The port {port} can't be used: {error.strerror}.") from None
-    port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
+    port = listener.getsockname()[1]
+    token = secrets.token_urlsafe(24)
 
     async def run() -> None:
         app = _application(outputs, port, token)
@@ -73,7 +74,7 @@ def _application(outputs: Path, port: int, token: str) -> web.Application:
 
 
 def _guard(port: int, token: str) -> Any:
-    """Host stops a name that was pointed at this machine, and Origin another site's script."""
+    """Checks Host against DNS rebinding, Origin against other sites' scripts, and the token."""
     hosts = (f"127.0.0.1:{port}", f"localhost:{port}")
 
     @web.middleware

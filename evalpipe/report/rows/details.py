@@ -37,9 +37,11 @@ def details_of(rows: RowSet, indices: Places) -> list[dict[str, Any]]:
 
 def sides_of(run: Run, places: Places) -> list[dict[str, Any]]:
     """These rows of one run: their fields, their trials, and their scores."""
-    count, rows = run.n_trials, places.tolist()
+    count = run.n_trials
+    rows = places.tolist()
     samples = rows_of(run.reader("rows").take(run.lines(rows)))
-    columns, output = _shown_columns(run), run.summary["fields"].get("output")
+    columns = _shown_columns(run)
+    output = run.summary["fields"].get("output")
     trials = [_trial(sample, output) for sample in samples]
     worst = ranking.worst_trials(run, places).tolist()
     sides = [
@@ -56,12 +58,13 @@ def sides_of(run: Run, places: Places) -> list[dict[str, Any]]:
     for metric in ranking.row_metrics(run):
         values = ranking.row_values(metric)[places]
         is_graded = ranking.is_graded(metric)
-        goodness = ranking.goodness(metric, values) if is_graded else values * np.nan
+        goodness = ranking.goodness(metric, values) if is_graded else np.full(len(values), np.nan)
         for side, value, good in zip(sides, values.tolist(), goodness.tolist(), strict=True):
             side["scores"].append([metric.name, value, good])
-        scores = (
-            np.repeat(values, count) if metric.is_dataset_level else metric.scores[places].ravel()
-        )
+        if metric.is_dataset_level:
+            scores = np.repeat(values, count)
+        else:
+            scores = metric.scores[places].ravel()
         said: Batch = run.score_lines(metric.name, rows, _OF_SCORE) | {"score": scores.tolist()}
         if is_graded:
             said["goodness"] = ranking.goodness(metric, scores).tolist()

@@ -2,7 +2,7 @@
 
 import base64
 import zlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,18 @@ from evalpipe.report.rows.filters import Filters
 from evalpipe.report.rows.ranking import Places
 from evalpipe.report.rows.rowset import RowSet
 
-_WHOLE_ROWS, _WHOLE_SAMPLES, _WHOLE_BYTES = 5000, 20_000, 40_000_000
+
+class _Limits(NamedTuple):
+    """How much of a run a report may hold."""
+
+    rows: int
+    samples: int
+    bytes: int
+
+
+_WHOLE = _Limits(rows=5000, samples=20_000, bytes=40_000_000)
 """A run within all of these is worth having whole. A larger one should be quick to write."""
-_PART_ROWS, _PART_SAMPLES, _PART_BYTES = 600, 3000, 6_000_000
+_PART = _Limits(rows=600, samples=3000, bytes=6_000_000)
 _FOR_EACH_FILTER = 5
 _FEWEST = 5
 
@@ -38,9 +47,10 @@ def _bits(mask: Any) -> str:
 
 def _choice(filters: Filters) -> Places:
     rows = filters.rows
-    if rows.size <= _room(rows, _WHOLE_ROWS, _WHOLE_SAMPLES, _WHOLE_BYTES):
+    if rows.size <= _room(rows, _WHOLE):
         return np.arange(rows.size)
-    room, order = _room(rows, _PART_ROWS, _PART_SAMPLES, _PART_BYTES), rows.order()
+    room = _room(rows, _PART)
+    order = rows.order()
     ranks = np.empty(rows.size, np.intp)
     ranks[order] = np.arange(rows.size)
     worst = order[: room // 2].tolist()
@@ -57,11 +67,12 @@ def _lowest(ranks: Places, order: Places) -> list[int]:
     return list(order[np.sort(ranks)].tolist())
 
 
-def _room(rows: RowSet, most_rows: int, most_samples: int, most_bytes: int) -> int:
+def _room(rows: RowSet, most: _Limits) -> int:
+    """How many of these rows fit within the limits."""
     samples = sum(run.n_trials for run in rows.sweep)
     sizes = (
         (run.reader("rows").row_bytes + run.reader("scores").row_bytes * len(run.metrics))
         * run.n_trials
         for run in rows.sweep
     )
-    return max(_FEWEST, min(most_rows, most_samples // samples, most_bytes // sum(sizes)))
+    return max(_FEWEST, min(most.rows, most.samples // samples, most.bytes // sum(sizes)))

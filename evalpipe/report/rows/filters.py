@@ -21,7 +21,6 @@ from evalpipe.results.run import Run
 class Filter:
     """Some of the rows. `menu` is where the page offers it, if anywhere but in a link."""
 
-    title: str
     find: Callable[[], Mask]
     menu: str | None
 
@@ -63,16 +62,17 @@ class Filters:
         return self._of_run(run, f"{metric}: flaky", run.metric(metric).flips)
 
     def too_few_trials(self, run: Run, metric: str) -> str:
-        own = run.metric(metric)
         title = f"{metric}: too few scored trials"
-        return self._of_run(run, title, lambda: (own.status == 0).any(axis=1) & ~own.scored)
+        return self._of_run(run, title, run.metric(metric).has_too_few_trials)
 
     def label(self, run: Run, metric: str, label: str) -> str:
         labels: Any = run.metric(metric).labels
         return self._of_run(run, f"{metric} = {label}", lambda: (labels == label).any(axis=1))
 
     def slice(self, run: Run, column: str, value: str) -> str:
-        return self._of_run(run, f"{column} is {value}", lambda: self._of(run, column).mask(value))
+        return self._of_run(
+            run, f"{column} is {value}", lambda: self._slices_of(run, column).mask(value)
+        )
 
     def cause(self, run: Run, number: int) -> str:
         cause = run.summary["errors"][number]
@@ -89,12 +89,13 @@ class Filters:
         return self._of_run(run, title, lambda: mask)
 
     def change(self, run: Run, metric: str, way: str) -> str:
-        number, sign = self.sweep.runs.index(run), 1 if way == "better" else -1
+        number = self.sweep.runs.index(run)
+        sign = 1 if way == "better" else -1
         title = f"{metric}: {way} in run {number + 1}"
         return self._add(title, lambda: self.rows.gains(number, metric) * sign > 0)
 
     def _add(self, title: str, find: Callable[[], Mask], menu: str | None = None) -> str:
-        self.known.setdefault(title, Filter(title, find, menu))
+        self.known.setdefault(title, Filter(find, menu))
         return f"#filter={quote(title, safe='')}"
 
     def _of_run(self, run: Run, title: str, find: Callable[[], Any]) -> str:
@@ -102,7 +103,7 @@ class Filters:
         title = f"{title}, in run {number + 1}" if len(self.sweep) > 1 else title
         return self._add(title, lambda: self.rows.spread(number, find()))
 
-    def _of(self, run: Run, column: str) -> masks.Slices:
+    def _slices_of(self, run: Run, column: str) -> masks.Slices:
         key = (self.sweep.runs.index(run), column)
         if key not in self._slices:
             self._slices[key] = masks.Slices.of(run, column)
@@ -110,7 +111,8 @@ class Filters:
 
     def _offer(self) -> None:
         """The filters that stand above the rows."""
-        rows, is_comparison = self.rows, len(self.sweep) > 1
+        rows = self.rows
+        is_comparison = len(self.sweep) > 1
         self._add("Failed", lambda: rows.in_any_run(masks.failed), "main")
         self._add("Errored", lambda: rows.in_any_run(ranking.has_errors), "main")
         if any(run.n_trials > 1 for run in self.sweep):
@@ -126,9 +128,9 @@ class Filters:
             self._offer_metric(name)
         if not is_comparison and (split := diagnosis.split_of(self.sweep[0])):
             for title, mask in split.groups.items():
-                self.known[title] = Filter(title, mask.copy, "Metric")
+                self._add(title, mask.copy, "Metric")
         for column in masks.sliceable_columns(self.sweep[0]):
-            for value in self._of(self.sweep[0], column).values:
+            for value in self._slices_of(self.sweep[0], column).values:
                 self._offer_slice(column, value)
 
     def _offer_metric(self, name: str) -> None:
@@ -142,6 +144,6 @@ class Filters:
 
     def _offer_slice(self, column: str, value: str) -> None:
         def find() -> Mask:
-            return self.rows.in_any_run(lambda run: self._of(run, column).mask(value))
+            return self.rows.in_any_run(lambda run: self._slices_of(run, column).mask(value))
 
         self._add(f"{column} is {value}", find, f"By {column}")

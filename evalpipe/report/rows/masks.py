@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -68,11 +69,14 @@ def changed(rows: RowSet) -> Mask:
 
 
 def _output_hashes(run: Run) -> NDArray[np.float64]:
-    """Of each row's first trial."""
+    """Of each row's first trial. They are cut to 52 bits, which a float holds exactly."""
     column = run.summary["fields"].get("output", "")
-    batches = run.reader("rows").batches([column]) if column in run.reader("rows").columns else []
-    hashes = [hash(as_text(cell)) >> 12 for batch in batches for cell in batch[column]]
-    return np.array(hashes[:: run.n_trials] or [0] * run.summary["rows"], np.float64)
+    reader = run.reader("rows")
+    if column not in reader.columns:
+        return np.zeros(run.summary["rows"])
+    cells = (cell for batch in reader.batches([column]) for cell in batch[column])
+    firsts = islice(cells, 0, None, run.n_trials)
+    return np.array([hash(as_text(cell)) >> 12 for cell in firsts], np.float64)
 
 
 def with_cause(run: Run, cause: ErrorCause) -> Mask:
@@ -127,7 +131,8 @@ class Slices:
 
 def sliceable_columns(run: Run) -> list[str]:
     """Those of `group_by`, and others whose first rows have a few short values that repeat."""
-    summary, reader = run.summary, run.reader("rows")
+    summary = run.summary
+    reader = run.reader("rows")
     taken = {*summary["fields"].values(), summary["id_column"], *summary["slices"]}
     kinds = reader.file.schema_arrow
     names = [name for name in summary["columns"] if name not in taken]

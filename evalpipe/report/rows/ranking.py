@@ -21,7 +21,7 @@ def _is_classification(metric: Metric) -> bool:
 
 
 def row_metrics(run: Run, names: Sequence[str] | None = None) -> list[Metric]:
-    """Those that say something of each row."""
+    """The metrics that say something of each row."""
     metrics = (run.metric(name) for name in names or run.metrics)
     return [each for each in metrics if not each.is_dataset_level or _is_classification(each)]
 
@@ -29,6 +29,15 @@ def row_metrics(run: Run, names: Sequence[str] | None = None) -> list[Metric]:
 def is_graded(metric: Metric) -> bool:
     """Whether it has a best and a worst score, so that a row can fail it."""
     return bool(metric.bounded()) or _is_classification(metric)
+
+
+def graded_or_all(metrics: list[Metric]) -> list[Metric]:
+    """Those to rank rows by. Time and cost count only if nothing else is scored."""
+    return [metric for metric in metrics if is_graded(metric)] or metrics
+
+
+def gated_names(run: Run) -> set[str]:
+    return {gate["metric"] for gate in run.summary["gates"]}
 
 
 def row_values(metric: Metric) -> Values:
@@ -43,7 +52,8 @@ def goodness(metric: Metric, values: Values | None = None) -> Values:
     """Scores from 0 (worst) to 1 (best), so that metrics can be set side by side."""
     rows = row_values(metric)
     values = rows if values is None else values
-    if _is_classification(metric) or not len(seen := rows[~np.isnan(rows)]):
+    seen = rows[~np.isnan(rows)]
+    if _is_classification(metric) or not len(seen):
         return values
     low, high = metric.bounded() or (seen.min(), seen.max())
     share = (values - low) / (high - low) if high > low else values * 0 + 0.5
@@ -60,7 +70,7 @@ def fails(metric: Metric) -> Mask:
 
 def deciding_metrics(run: Run) -> list[Metric]:
     """Those by which a row counts as failed: the gated ones, if there are any."""
-    gated = {gate["metric"] for gate in run.summary["gates"]}
+    gated = gated_names(run)
     metrics = row_metrics(run)
     return [each for each in metrics if each.name in gated and is_graded(each)] or metrics
 
@@ -73,11 +83,12 @@ def has_errors(run: Run, names: Sequence[str] | None = None) -> Mask:
 
 
 def badness(run: Run, names: Sequence[str] | None = None) -> Values:
-    """Errors first, then by mean score. Time and cost count only if nothing else is scored."""
-    metrics = row_metrics(run, names)
-    total, count = np.zeros((2, run.summary["rows"]))
-    for good in map(goodness, list(filter(is_graded, metrics)) or metrics):
-        total, count = total + np.nan_to_num(1 - good), count + ~np.isnan(good)
+    """For each row: from 0 to 1 by its mean score, and 2 more if it has an error."""
+    total = np.zeros(run.summary["rows"])
+    count = np.zeros(run.summary["rows"])
+    for good in map(goodness, graded_or_all(row_metrics(run, names))):
+        total += np.nan_to_num(1 - good)
+        count += ~np.isnan(good)
     return np.asarray(total / np.maximum(count, 1) + 2 * has_errors(run, names))
 
 
@@ -88,7 +99,6 @@ def worst_trials(run: Run, rows: Places, names: Sequence[str] | None = None) -> 
         names = names or list(run.metrics)
         for name in names:
             faults += 2 * len(names) * (run.metric(name).status[rows] == ERROR)
-        metrics = row_metrics(run, names)
-        for metric in list(filter(is_graded, metrics)) or metrics:
+        for metric in graded_or_all(row_metrics(run, names)):
             faults += np.nan_to_num(1 - goodness(metric, metric.scores[rows]))
     return np.asarray(faults.argmax(axis=1))

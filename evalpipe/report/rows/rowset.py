@@ -14,6 +14,8 @@ from evalpipe.results.sweep import Sweep
 
 DATASET_ORDER = "(dataset)"
 _TINY = 1e-12
+_ABOVE_BADNESS = 4
+"""More than `ranking.badness` gives any row."""
 
 
 class RowSet:
@@ -26,7 +28,7 @@ class RowSet:
         for run in sweep:
             self._add(run)
         self._sort_keys: dict[str, Values] = {}
-        self._orders: dict[str, Places] = {}
+        self._orders: dict[tuple[str, bool], Places] = {}
 
     @cached_property
     def metrics(self) -> list[str]:
@@ -45,6 +47,7 @@ class RowSet:
         return found
 
     def aligned(self, number: int, values: Values) -> Values:
+        """A value for each of one run's rows, as one for each of all rows. NaN fills the gaps."""
         places = self.places[number]
         return np.where(places >= 0, values[places], np.nan)
 
@@ -60,7 +63,10 @@ class RowSet:
         return np.round(self.signed(number, name) - self.signed(0, name), 12)
 
     def sort_key(self, sort: str) -> Values:
-        """Lowest first: by a metric, its worst scores or largest losses. No name is by all."""
+        """Rows sort by this, lowest first: a metric's worst scores, or its largest losses.
+
+        An empty `sort` goes by all the metrics together.
+        """
         if sort not in self._sort_keys:
             if sort == DATASET_ORDER:
                 key = np.arange(self.size, dtype=float)
@@ -75,11 +81,12 @@ class RowSet:
 
     def order(self, sort: str = "", is_reversed: bool = False) -> Places:
         """Rows with no score come last either way."""
-        name = f"{is_reversed} {sort}"
-        if name not in self._orders:
+        if (sort, is_reversed) not in self._orders:
             key = self.sort_key(sort)
-            self._orders[name] = np.argsort(-key if is_reversed else key, kind="stable")
-        return self._orders[name]
+            self._orders[sort, is_reversed] = np.argsort(
+                -key if is_reversed else key, kind="stable"
+            )
+        return self._orders[sort, is_reversed]
 
     def _add(self, run: Run) -> None:
         """Rows that pair with none of an earlier run's are new rows of the set."""
@@ -110,8 +117,8 @@ class RowSet:
             changes = self._changes(number)
             lost = np.fmax(lost, np.nansum(np.maximum(-changes, 0), axis=0))
             gained = np.fmax(gained, np.nansum(np.maximum(changes, 0), axis=0))
-        top = 4 + gained.max()
-        return np.where(lost > _TINY, top + 1 + lost, np.where(gained > _TINY, 4 + gained, worst))
+        urgency = np.where(gained > _TINY, _ABOVE_BADNESS + gained, worst)
+        return np.where(lost > _TINY, _ABOVE_BADNESS + gained.max() + 1 + lost, urgency)
 
     def _changes(self, number: int) -> Values:
         """A line for each graded metric, and one for errors, which weigh more than any score."""
@@ -121,7 +128,7 @@ class RowSet:
         pairs: list[list[Values]] = [
             [np.where(ranking.has_errors(run), weight, 0.0) for run in runs]
         ]
-        for metric in list(filter(ranking.is_graded, shared)) or shared:
+        for metric in ranking.graded_or_all(shared):
             sides = (ranking.row_values(run.metric(metric.name)) for run in runs)
             pairs.append([ranking.goodness(metric, values) for values in sides])
         return np.array([self.aligned(number, new) - self.aligned(0, old) for old, new in pairs])
