@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from evalpipe import __version__
-from evalpipe.cli import datasets, labels, project, results, running, traces
+from evalpipe.cli import cache, datasets, labels, project, results, running, traces
 from evalpipe.cli.output import Exit, Interrupted, flush, note
 from evalpipe.core.errors import Stop, UsageError
 
@@ -49,27 +49,30 @@ def _root(
 
 
 for _command in (
-    *(
-        project.init,
-        running.run,
-        running.plan,
-        results.show,
-        results.view,
-        labels.ui,
-        results.export,
-    ),
-    *(results.compare, results.baseline, results.calibrate, project.evaluators, project.schema),
+    project.init,
+    running.run,
+    running.plan,
+    results.show,
+    results.view,
+    labels.ui,
+    results.export,
+    results.compare,
+    results.baseline,
+    results.calibrate,
+    project.evaluators,
+    project.schema,
 ):
     app.command()(_command)
 
 for _name, _help, _commands in (
     ("runs", "List and delete stored runs.", results.RUNS),
     ("labels", "Label rows in a spreadsheet, and keep the labels.", labels.COMMANDS),
-    ("cache", "See and prune the cache.", running.CACHE),
+    ("cache", "See and prune the cache.", cache.COMMANDS),
     ("datasets", "Keep versioned test sets.", datasets.COMMANDS),
     ("traces", "Import, search and read traces.", traces.COMMANDS),
 ):
-    app.add_typer(_group := typer.Typer(help=_help, **_STYLE), name=_name)
+    _group = typer.Typer(help=_help, **_STYLE)
+    app.add_typer(_group, name=_name)
     for _verb, _command in _commands.items():
         _group.command(_verb)(_command)
 

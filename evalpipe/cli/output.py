@@ -97,4 +97,7 @@ def print_json(value: Any) -> None:
 
 def report(value: Any, as_json: bool, sentence: str) -> None:
     """For a command whose result is one sentence."""
-    print_json(value) if as_json else print(sentence, file=results(), flush=True)
+    if as_json:
+        print_json(value)
+    else:
+        print(sentence, file=results(), flush=True)

@@ -10,15 +10,8 @@ from evalpipe.results.store import label
 def print_plan(estimates: list[dict[str, Any]]) -> None:
     for each in estimates:
         line((each["name"], "bold"), f"  {label(each['overrides'])}".rstrip())
-        source = " ".join(
-            f"{each['dataset'][key]}"
-            for key in ("path", "name", "run", "loader")
-            if key in each["dataset"]
-        )
-        trials = f" × {each['n_trials']} trials" if each["n_trials"] > 1 else ""
-        line(
-            ("load", "cyan"), f"  {wording.plural(each['rows'], 'row')}{trials}  ", (source, "dim")
-        )
+        size = wording.rows_and_trials(each["rows"], each["n_trials"])
+        line(("load", "cyan"), f"  {size}  ", (wording.source(each["dataset"]), "dim"))
         _draw(each["stages"], 0, "", each["gates"])
         line()
     costs = [each["cost"] for each in estimates]
@@ -32,7 +25,8 @@ def _draw(stages: list[dict[str, Any]], parent: int, indent: str, gates: list[st
     """Each stage hangs from the last of those that it comes after, and names any others."""
     children = [place for place in range(1, len(stages)) if _parent(stages, place) == parent]
     for place in children:
-        stage, is_last = stages[place], place == children[-1]
+        stage = stages[place]
+        is_last = place == children[-1]
         branch = indent + ("└─ " if is_last else "├─ ")
         below = indent + ("   " if is_last else "│  ")
         if stage["step"] == "aggregate":
@@ -46,7 +40,8 @@ def _draw(stages: list[dict[str, Any]], parent: int, indent: str, gates: list[st
 def _parent(stages: list[dict[str, Any]], place: int) -> int:
     """The aggregate follows every evaluator, and is drawn last among those that read no other."""
     if stages[place]["step"] == "aggregate":
-        return int(stages[1]["step"] == "run")
+        has_target = stages[1]["step"] == "run"
+        return 1 if has_target else 0
     return max(n for n in range(place) if stages[n]["name"] in stages[place]["after"])
 
 

@@ -1,5 +1,6 @@
 """The commands for starting out: init, evaluators and schema."""
 
+import shlex
 import shutil
 from pathlib import Path
 from typing import Annotated
@@ -54,7 +55,9 @@ def init(
         makefile.write_text(text.replace("sentences=1,2,3", "memory=1,5"))
     for name in kept:
         note(f"{folder / name} is there already, and was left as it is")
-    steps = (f"cd {folder} && " if folder != Path() else "") + f"evalpipe run {next(iter(files))}"
+    steps = f"evalpipe run configs/{'shop' if agent else 'rag'}.yaml"
+    if folder != Path():
+        steps = f"cd {shlex.quote(str(folder))} && {steps}"
     listed = "".join(f"created {folder / name}\n" for name in created)
     report({"created": created, "kept": kept}, json, f"{listed}\nNext: {steps}")
 

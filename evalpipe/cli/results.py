@@ -20,13 +20,13 @@ def show(
     outputs: Outputs = None,
 ) -> None:
     """Print a run's summary and its worst rows."""
-    from evalpipe.cli.rows import print_rows, worst_rows
-    from evalpipe.results.compare import compare_runs
+    from evalpipe.cli.rows import print_rows
+    from evalpipe.report.rows.worst import worst_rows
     from evalpipe.results.store import find_runs
-    from evalpipe.results.sweep import Sweep
+    from evalpipe.results.sweep import compared
 
     runs = find_runs(run, outputs)
-    sweep = Sweep(runs, compare_runs(runs, strict=False))
+    sweep = compared(runs)
     rows = worst_rows(runs[-1], metric, errors, limit)
     if json:
         print_json(runs[-1].summary | sweep.to_dict() | {"worst_rows": rows})
@@ -41,15 +41,15 @@ def view(run: RunName, json: Json = False, outputs: Outputs = None) -> None:
     import webbrowser
 
     from evalpipe.report.html import write_report
-    from evalpipe.results.compare import compare_runs
     from evalpipe.results.store import find_runs
-    from evalpipe.results.sweep import Sweep
+    from evalpipe.results.sweep import compared
 
     runs = find_runs(run, outputs)
-    folder, sweep = Path(str(runs[0].summary["path"])), runs[0].summary.get("sweep")
+    folder = Path(str(runs[0].path))
+    sweep = runs[0].summary.get("sweep")
     path = folder.with_name(f"sweep-{sweep}.html") if len(runs) > 1 else folder / "report.html"
     if not path.is_file():
-        write_report(Sweep(runs, compare_runs(runs, strict=False)), path)
+        write_report(compared(runs), path)
     report({"path": str(path)}, json, str(path))
     if not webbrowser.open(path.resolve().as_uri()):
         note("no browser was found: open that file yourself")
@@ -86,9 +86,8 @@ def compare(
     from evalpipe.cli.summary import print_origins, print_regressions
     from evalpipe.core.values import digest
     from evalpipe.report.html import write_report
-    from evalpipe.results.compare import compare_runs
     from evalpipe.results.store import find_run, find_runs
-    from evalpipe.results.sweep import Sweep
+    from evalpipe.results.sweep import compared
 
     ci_files = CiFiles(junit, markdown)
     with ci_files.reporting_errors("compare"):
@@ -98,10 +97,10 @@ def compare(
             found = [find_run(reference, outputs, sure=True) for reference in runs]
         if len(found) < 2:
             raise UsageError("compare needs a base and at least one other run.")
-        sweep = Sweep(found, compare_runs(found))
+        sweep = compared(found, strict=True)
     name = f"compare-{digest([run.id for run in found])[:12]}.html"
     try:
-        sweep.report = write_report(sweep, Path(str(found[-1].summary["path"])).with_name(name))
+        sweep.report = write_report(sweep, Path(str(found[-1].path)).with_name(name))
     except OSError as error:
         note(f"the report was not written: {error}")
     ci_files.write(sweep)
@@ -146,7 +145,7 @@ def calibrate(
     outputs: Outputs = None,
 ) -> None:
     """Measure how far a judge agrees with people."""
-    from evalpipe.cli.rows import print_calibration
+    from evalpipe.cli.calibration import print_calibration
     from evalpipe.results.calibration import calibrate as measure
     from evalpipe.results.labels.words import read_mapping
     from evalpipe.results.store import find_run
@@ -155,7 +154,10 @@ def calibrate(
     found = measure(find_run(run, outputs, sure=True), metric, labels, against, mapping, outputs)
     for text in found["notes"]:
         note(text)
-    print_json(found) if json else print_calibration(found)
+    if json:
+        print_json(found)
+    else:
+        print_calibration(found)
 
 
 def runs_list(
@@ -171,14 +173,17 @@ def runs_list(
     outputs: Outputs = None,
 ) -> None:
     """List the latest runs, oldest first."""
-    from evalpipe.cli.rows import print_runs
+    from evalpipe.cli.summary import print_runs
     from evalpipe.results.store import choose_runs
 
     runs = choose_runs(outputs, name, metric, since, where or [], status)
     shown = runs[-limit:] if limit else runs
     if len(shown) < len(runs):
         note(f"{len(runs) - len(shown)} earlier runs are left out; --limit 0 shows all")
-    print_json({"runs": [run.summary for run in shown]}) if json else print_runs(shown, metric)
+    if json:
+        print_json({"runs": [run.summary for run in shown]})
+    else:
+        print_runs(shown, metric)
 
 
 def runs_delete(

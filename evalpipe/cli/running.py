@@ -1,4 +1,4 @@
-"""The commands that run things: run, plan and cache."""
+"""The commands that take a spec: run and plan."""
 
 import re
 import shlex
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from evalpipe.cli.ci_files import CiFiles, JunitFile, MarkdownFile
-from evalpipe.cli.output import Exit, Json, Outputs, note, print_json, report, results
+from evalpipe.cli.output import Exit, Json, Outputs, note, print_json, results
 
 if TYPE_CHECKING:
     from evalpipe.engine.pipeline import Options
@@ -188,45 +188,3 @@ def plan(
         print_json({"runs": estimates})
     else:
         print_plan(estimates)
-
-
-def _size(count: int) -> str:
-    return f"{count / 1e6:,.1f} MB" if count >= 100_000 else f"{count / 1e3:.1f} kB"
-
-
-def cache_info(json: Json = False, outputs: Outputs = None) -> None:
-    """Show how many replies and results the cache holds."""
-    from evalpipe.cache.maintenance import info
-    from evalpipe.cli.tables import table
-    from evalpipe.core.files import outputs_folder
-
-    found = info(outputs_folder(outputs))
-    damage = f", and {found['damaged']} damaged files" if found["damaged"] else ""
-    held = f"{found['replies']:,} replies and {found['results']:,} results"
-    report(found, json, f"{found['path']}: {held} in {_size(found['bytes'])}{damage}")
-    for owner, kind in (("model", "replies"), ("stage", "results")):
-        rows = [[e[owner], f"{e[kind]:,}", _size(e["bytes"])] for e in found[f"{owner}s"]]
-        if rows and not json:
-            table([owner, kind, "size"], rows, right=[1, 2])
-
-
-def cache_prune(
-    older_than: Annotated[
-        float, typer.Option(metavar="DAYS", min=0, help="Remove what is unused for this long.")
-    ] = 30,
-    everything: Annotated[
-        bool, typer.Option("--all", help="Remove every reply and result.")
-    ] = False,
-    json: Json = False,
-    outputs: Outputs = None,
-) -> None:
-    """Remove old and damaged replies and results. Runs and datasets are not touched."""
-    from evalpipe.cache.maintenance import prune
-    from evalpipe.core.files import outputs_folder
-
-    found = prune(outputs_folder(outputs), 0 if everything else older_than)
-    removed = f"the replies of {found['models']} models and the results of {found['stages']} stages"
-    report(found, json, f"Removed {removed}, and freed {_size(found['bytes'])}.")
-
-
-CACHE: dict[str, Any] = {"info": cache_info, "prune": cache_prune}

@@ -1,11 +1,14 @@
-"""The summary of a run, a sweep or a comparison, made to fit one screen of 80 columns."""
+"""The summary of a run, a sweep or a comparison, made to fit 80 columns; and a list of runs."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from evalpipe.cli.tables import Cell, console, line, table
 from evalpipe.core.values import preview
 from evalpipe.report import wording
-from evalpipe.results.run import Run
+from evalpipe.results import store
+from evalpipe.results.run import Run, metric_names
 from evalpipe.results.sweep import Sweep
 
 _STYLES = {"better": "green", "worse": "red", "inconclusive": ""}
@@ -24,7 +27,9 @@ def print_summary(sweep: Sweep) -> None:
         _faults(run, f"{label}: " if len(sweep) > 1 else "")
     if told := wording.early_stop(sweep[-1]):
         line(told)
-    path = sweep.report or (sweep[0].path and len(sweep) == 1 and sweep[0].path / "report.html")
+    path = sweep.report
+    if not path and len(sweep) == 1 and sweep[0].path:
+        path = sweep[0].path / "report.html"
     if path:
         line(("report ", "dim"), str(path), whole=True)
 
@@ -59,9 +64,11 @@ def _run(run: Run) -> None:
 
 
 def _slices(run: Run, column: str, slices: dict[str, Any]) -> None:
-    names, room = [], console().width - 26
+    names = []
+    room = console().width - 26  # what the slice's name and its count leave
     for name in run.metrics:
-        if (room := room - max(len(name), 5) - 2) >= 0:
+        room -= max(len(name), 5) + 2
+        if room >= 0:
             names.append(name)
     largest = sorted(slices, key=lambda value: -slices[value]["rows"])[:_SLICES]
     rows = [
@@ -76,74 +83,75 @@ def _slices(run: Run, column: str, slices: dict[str, Any]) -> None:
         line(("The report has every slice and metric, with intervals.", "dim"))
 
 
-def _reuse(runs: Any) -> None:
-    totals: dict[str, list[int]] = {}
-    for name, stage in (item for run in runs for item in run.summary["stages"].items()):
-        if name == "target" or stage["latency"] is not None:
-            computed, reused = totals.get(name, (0, 0))
-            totals[name] = [computed + stage["computed"], reused + stage["reused"]]
-    parts = [
-        f"{name} {made:,} computed, {reused:,} reused" for name, (made, reused) in totals.items()
-    ]
+def _reuse(runs: Sequence[Run]) -> None:
+    computed: Counter[str] = Counter()
+    reused: Counter[str] = Counter()
+    for run in runs:
+        for name, stage in run.summary["stages"].items():
+            if name == "target" or stage["latency"] is not None:
+                computed[name] += stage["computed"]
+                reused[name] += stage["reused"]
+    parts = [f"{name} {computed[name]:,} computed, {reused[name]:,} reused" for name in computed]
     if parts:
         line((" · ".join(parts), "dim"))
-    counts = [run.summary.get("requests", {}) for run in runs]
-    sent, replayed = (sum(each.get(key, 0) for each in counts) for key in ("sent", "replayed"))
+    counts = [run.summary["requests"] for run in runs if "requests" in run.summary]
+    sent = sum(each["sent"] for each in counts)
+    replayed = sum(each["replayed"] for each in counts)
     if sent or replayed:
         line((f"model requests: {sent:,} sent, {replayed:,} replayed", "dim"))
 
 
 def _sweep(sweep: Sweep) -> None:
     spent = [run.summary["spent"] for run in sweep]
-    known = [each for each in spent if each is not None]
-    total = sum(known) if known == spent else None
-    money = "" if total == 0 else (f" · spent {wording.dollars(total)}")
+    total = None if None in spent else sum(filter(None, spent))
+    money = "" if total == 0 else f" · spent {wording.dollars(total)}"
     line((sweep[0].name, "bold"), f"  {len(sweep)} runs · {wording.size(sweep[0])}{money}")
     line()
-    names = list(dict.fromkeys(name for run in sweep for name in run.metrics))
+    _figures(sweep)
+    _verdicts(sweep)
+    line()
+    table(None, ([each["metric"], wording.ranking(sweep, each)] for each in sweep.ranking))
+    line()
+    for run, label in zip(sweep, sweep.labels, strict=True):
+        if told := wording.conversations(run):
+            line((f"{label}: {told}", "dim"))
+        partly_scored = [
+            f"{name} {wording.counts(figures)}"
+            for name, figures in run.metrics.items()
+            if figures["skipped"] or figures["errors"]
+        ]
+        if partly_scored:
+            line((preview(f"{label}: {'; '.join(partly_scored)}", 2 * console().width), "yellow"))
+    _reuse(sweep.runs)
+
+
+def _figures(sweep: Sweep) -> None:
+    """Each run's value of each metric, with its interval if there is room, or else a mark."""
+    names = metric_names(sweep)
     titles = [
         wording.title(next(run for run in sweep if name in run.metrics), name) for name in names
     ]
     verdicts = {(each["candidate"], each["metric"]): each["verdict"] for each in sweep.comparisons}
-    is_across = len(sweep) <= max(3, len(names))
-    columns = len(sweep) if is_across else len(names)
-    has_room = (
-        max(map(len, titles if is_across else sweep.labels)) + 22 * columns <= console().width
-    )
+    runs_are_columns = len(sweep) <= max(3, len(names))
+    columns, lines = (sweep.labels, titles) if runs_are_columns else (titles, sweep.labels)
+    has_room = max(map(len, lines), default=0) + 22 * len(columns) <= console().width
 
     def cell(run: Run, name: str) -> Cell:
         value, ends = wording.figure(run, name) if name in run.metrics else (None, None)
-        shown = (
-            f" ({wording.number(ends[0])}–{wording.number(ends[1])})" if ends and has_room else ""
-        )
         verdict = verdicts.get((run.id, name), "inconclusive")
-        return wording.number(value) + shown + _MARKS[verdict] * (not has_room), _STYLES[verdict]
+        text = wording.number(value)
+        if not has_room:
+            text += _MARKS[verdict]
+        elif ends:
+            text += f" ({wording.number(ends[0])}–{wording.number(ends[1])})"
+        return text, _STYLES[verdict]
 
-    if is_across:
-        rows = [
-            [title, *(cell(run, name) for run in sweep)]
-            for name, title in zip(names, titles, strict=True)
-        ]
-        table(["metric", *sweep.labels], rows)
+    if runs_are_columns:
+        cells = [[cell(run, name) for run in sweep] for name in names]
     else:
-        table(
-            ["run", *titles],
-            ([sweep.label(run.id), *(cell(run, name) for name in names)] for run in sweep),
-        )
-    _verdicts(sweep)
-    line()
-    ranks = ([each["metric"], wording.ranking(sweep, each)] for each in sweep.ranking)
-    table(None, ranks)
-    line()
-    for run in sweep:
-        partial = (
-            f"{n} {wording.counts(f)}" for n, f in run.metrics.items() if f["skipped"] + f["errors"]
-        )
-        if told := wording.conversations(run):
-            line((f"{sweep.label(run.id)}: {told}", "dim"))
-        if told := "; ".join(partial):
-            line((preview(f"{sweep.label(run.id)}: {told}", 2 * console().width), "yellow"))
-    _reuse(sweep)
+        cells = [[cell(run, name) for name in names] for run in sweep]
+    rows = ([title, *own] for title, own in zip(lines, cells, strict=True))
+    table(["metric" if runs_are_columns else "run", *columns], rows)
 
 
 def _verdicts(sweep: Sweep) -> None:
@@ -204,15 +212,35 @@ def print_regressions(sweep: Sweep) -> None:
 
 def _faults(run: Run, prefix: str) -> None:
     """Errors by cause, gates, and why the run is incomplete. A sweep shows only failed gates."""
-    causes, gates = run.summary["errors"], run.summary["gates"]
+    causes = run.summary["errors"]
     for cause in causes[:_CAUSES]:
         heading = f"{prefix}{wording.plural(cause['count'], 'error')} in {cause['stage']}"
         line((heading, "red"), f", such as row {cause['row_id']}: {preview(cause['error'], 240)}")
     if len(causes) > _CAUSES:
         line((f"More causes: evalpipe show {run.id} --errors", "dim"))
-    for gate in gates:
-        mark, outcome = (("✓ ", "green"), "passed") if gate["passed"] else (("✗ ", "red"), "failed")
-        if not (prefix and gate["passed"]):
-            line(mark, f"{prefix}gate {gate['metric']} {outcome}: {gate['reason']}")
+    for gate in run.summary["gates"]:
+        if not gate["passed"]:
+            line(("✗ ", "red"), f"{prefix}gate {gate['metric']} failed: {gate['reason']}")
+        elif not prefix:
+            line(("✓ ", "green"), f"gate {gate['metric']} passed: {gate['reason']}")
     if reason := run.summary["incomplete"]:
         line((f"{prefix}incomplete: ", "red"), preview(reason, 600))
+
+
+def print_runs(runs: Sequence[Run], metric: str | None) -> None:
+    if not runs:
+        line("There are no such runs.")
+    rows: list[list[Cell]] = []
+    for run in runs:
+        status = store.status_of(run)
+        own: list[Cell] = [
+            f"{run.summary['rows']:,}",
+            (status, "" if status == "passed" else "red"),
+        ]
+        if metric:
+            value, ends = wording.figure(run, metric)
+            own = [wording.number(value), wording.interval(ends)]
+        overrides = store.label(run.summary["overrides"])
+        rows.append([run.id, run.name, *own, overrides, wording.origin(run)])
+    middle = [metric, "95% interval"] if metric else ["rows", "status"]
+    table(["id", "name", *middle, "overrides", "origin"], rows, right=[2])

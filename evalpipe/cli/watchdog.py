@@ -43,17 +43,20 @@ def watch(timeout: float | None, is_stuck: Callable[[], bool]) -> None:
 def _keep_watch(parent: int, timeout: float) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    silent_seconds, limit = 0.0, timeout + GRACE_SECONDS
+    silent_seconds = 0.0
+    limit = timeout + GRACE_SECONDS
     while os.getppid() == parent:
         began = time.monotonic()
         is_ready = select.select([0], [], [], 1)[0]
         silent_seconds += min(time.monotonic() - began, 1)  # the clock runs on while suspended
-        if is_ready and not (received := os.read(0, 4096)):
-            return
-        if is_ready and (signal.SIGINT in received or signal.SIGTERM in received):
-            limit = GRACE_SECONDS
-        if is_ready and _BEAT in received:
-            silent_seconds = 0
+        if is_ready:
+            received = os.read(0, 4096)
+            if not received:  # the command has ended
+                return
+            if signal.SIGINT in received or signal.SIGTERM in received:
+                limit = GRACE_SECONDS
+            if _BEAT in received:
+                silent_seconds = 0
         if silent_seconds >= limit and os.getppid() == parent:
             os.kill(parent, signal.SIGKILL)
             print(

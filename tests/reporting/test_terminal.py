@@ -202,3 +202,26 @@ def test_tables_fit_a_terminal(sweep_of_models):
     *lines, path = re.sub(r"\x1b\[[\d;]*m", "", shown).splitlines()
     assert path.startswith("report")
     assert 50 < max(map(len, lines)) <= 60
+
+
+def test_show_takes_a_run_that_has_no_metric(project):
+    ep.run(lambda question: question.upper(), ["hello"], name="r")
+    assert "HELLO" in project.cli("show", "r").out
+
+
+def test_show_gives_each_metrics_label_even_if_they_are_the_same(project):
+    def polite(output):
+        return False, "fail"
+
+    def brief(output):
+        return False, "fail"
+
+    ep.evaluate([{"output": "no"}], [polite, brief], name="r")
+    listed = project.cli("show", "r").out.partition("Worst rows")[2]
+    lines = [line.split() for line in listed.splitlines()]
+    assert ["polite", "fail"] in lines
+    assert ["brief", "fail"] in lines
+
+
+def test_the_next_step_after_init_can_be_pasted(project):
+    assert "Next: cd 'my evals' && evalpipe run" in project.cli("init", "my evals").out
