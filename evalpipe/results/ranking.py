@@ -6,17 +6,16 @@ from typing import Any
 import numpy as np
 
 from evalpipe.results.compare import compare_runs, pair_rows
-from evalpipe.results.gates import with_errors_as
 from evalpipe.results.metric import ERROR
 from evalpipe.results.pairing import difference
-from evalpipe.results.run import Run
+from evalpipe.results.run import Run, metric_names
 from evalpipe.results.stats.intervals import ALPHA
-from evalpipe.results.summary import headline
+from evalpipe.results.summary import main_figure
 
 
 def rank_runs(runs: Sequence[Run]) -> list[dict[str, Any]]:
     """A run is `tied` if it is not shown to be worse than the best, which is not to be as good."""
-    names = dict.fromkeys(name for run in runs for name in run.metrics)
+    names = metric_names(runs)
     rankings = (_rank(name, [run for run in runs if name in run.metrics]) for name in names)
     return [ranking for ranking in rankings if ranking]
 
@@ -25,7 +24,7 @@ def _rank(name: str, runs: list[Run]) -> dict[str, Any] | None:
     scored = [run for run in runs if _figure(run, name) is not None]
     if not scored:
         return None
-    best = max(scored, key=lambda run: _standing(run, name)) if len(scored) > 1 else scored[0]
+    best = max(scored, key=lambda run: _standing(run, name))
     others = [run for run in scored if run is not best]
     verdicts = compare_runs([best, *others], strict=False, metrics=[name])
     tied = [
@@ -33,37 +32,45 @@ def _rank(name: str, runs: list[Run]) -> dict[str, Any] | None:
         for run, each in zip(others, verdicts, strict=True)
         if each["verdict"] != "worse" and not _is_worse_for_failing(best, run, name, len(others))
     ]
-    costs = [run.summary["cost"] for run in (best, *tied)]
-    known = [cost for cost in costs if cost is not None]
-    cheapest = [best, *tied][costs.index(min(known))].id if known == costs else None
+
     first, *later = (run.metric(name).definition for run in scored)
     return {
         "metric": name,
         "best": best.id,
         "tied": [run.id for run in tied],
-        "cheapest": cheapest,
+        "cheapest": _cheapest([best, *tied]),
         "evaluator_differs": any(each.differs_from(first) for each in later),
     }
+
+
+def _cheapest(runs: Sequence[Run]) -> str | None:
+    """Its id, if every run's cost is known."""
+    if any(run.summary["cost"] is None for run in runs):
+        return None
+    return min(runs, key=lambda run: run.summary["cost"] or 0.0).id
 
 
 def _is_worse_for_failing(best: Run, run: Run, name: str, rivals: int) -> bool:
     """Whether it is shown to be worse once what failed counts as the worst score."""
     if not run.metrics[name]["errors"] or run.metric(name).is_dataset_level:
         return False
-    sign = best.metric(name).definition.sign
-    ahead, behind = (with_errors_as(each.metric(name), sign < 0) for each in (best, run))
+    definition = best.metric(name).definition
+    ahead, behind = (each.metric(name).with_errors_as(definition.worst_end) for each in (best, run))
     tested = difference(ahead, behind, pair_rows(best, run).scored(ahead, behind), ALPHA)
-    return tested is not None and tested[1].p < ALPHA / rivals and tested[1].value * sign < 0
+    if tested is None:
+        return False
+    _, test = tested
+    return test.p < ALPHA / rivals and test.value * definition.sign < 0
 
 
 def _figure(run: Run, name: str) -> float | None:
-    return headline(run.metrics[name], run.summary["definitions"][name]["aggregate"])[0]
+    return main_figure(run.metrics[name], run.summary["definitions"][name]["aggregate"])[0]
 
 
 def _standing(run: Run, name: str) -> float:
     """Its figure, with higher the better. What failed counts as the worst score."""
-    metric, figure = run.metric(name), _figure(run, name) or 0.0
-    sign, failed = metric.definition.sign, float(np.mean(metric.status == ERROR))
-    if failed:
-        figure += failed * (metric.extreme(sign < 0) - figure)
-    return round(sign * figure, 12)
+    metric = run.metric(name)
+    figure = _figure(run, name) or 0.0
+    if failed := float(np.mean(metric.status == ERROR)):
+        figure += failed * (metric.extreme(metric.definition.worst_end) - figure)
+    return round(metric.definition.sign * figure, 12)
