@@ -4,6 +4,7 @@ Each line of input is a job in JSON, and each line of output is that job's exit 
 that users' apps bring, and litellm, are not imported here, so that they load as they do for a user.
 """
 
+import gc
 import importlib
 import json
 import os
@@ -20,7 +21,11 @@ PRELOADED = [
     "evalpipe.report.html",
     "aiohttp",
     "genai_prices.data",
+    "evalpipe.cli.summary",
+    "evalpipe.llm.interception.hooks",
     "hydra",
+    "joblib",
+    "numpy.random",
     "pyarrow.compute",
     "pyarrow.parquet",
     "rich.table",
@@ -46,6 +51,10 @@ def serve():
 if __name__ == "__main__":
     for name in PRELOADED:
         importlib.import_module(name)
+    from evalpipe.evaluators.registry import builtins
+
+    builtins()
+    gc.freeze()  # or a collection in a fork would copy every page
     job = serve()
     os.chdir(job["folder"])
     os.environ.clear()

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from evalpipe import __version__
-from evalpipe.cli import cache, datasets, labels, project, results, running, traces
+from evalpipe.cli import cache, datasets, labels, project, results, running, traces, ui
 from evalpipe.cli.output import Exit, Interrupted, flush, note
 from evalpipe.core.errors import Stop, UsageError
 
@@ -54,7 +54,7 @@ for _command in (
     running.plan,
     results.show,
     results.view,
-    labels.ui,
+    ui.ui,
     results.export,
     results.compare,
     results.baseline,

@@ -1,4 +1,4 @@
-"""The commands for labelling: `ui`, and `labels` for those who label in a spreadsheet."""
+"""The commands for those who label in a spreadsheet."""
 
 from collections import Counter
 from pathlib import Path
@@ -6,33 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from evalpipe.cli.output import Json, Outputs, RunName, WordMap, note, print_json, report, results
+from evalpipe.cli.output import Json, Outputs, RunName, WordMap, note, print_json, report
 from evalpipe.core.errors import UsageError
-
-
-def ui(
-    port: Annotated[int, typer.Option(min=0, max=65535, help="Default: any free one.")] = 0,
-    no_browser: Annotated[
-        bool, typer.Option("--no-browser", help="Only print the address.")
-    ] = False,
-    outputs: Outputs = None,
-) -> None:
-    """Read, compare and label runs in your browser. It serves this machine alone."""
-    import threading
-    import webbrowser
-
-    from evalpipe.core.files import outputs_folder
-    from evalpipe.core.secrets import load_environment
-    from evalpipe.ui.server import serve
-
-    def announce(address: str) -> None:
-        print(address, file=results(), flush=True)
-        note("anyone with this address can read the runs. Ctrl-C stops the app.")
-        if not no_browser:
-            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
-
-    load_environment()  # so that a key pasted into a note is known, and masked
-    serve(outputs_folder(outputs), port, announce)
 
 
 def sample(

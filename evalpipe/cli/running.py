@@ -1,5 +1,6 @@
 """The commands that take a spec: run and plan."""
 
+import gc
 import re
 import shlex
 import sys
@@ -110,6 +111,7 @@ def _execute(spec: Path, overrides: list[str], options: "Options") -> "Sweep":
     from evalpipe.config.loading import command_for, load_plans
     from evalpipe.engine.runner import execute
 
+    gc.freeze()  # what those imports made is there to stay, so no collection need look at it
     with command_for(spec, overrides, options) as command:
         plans, places = load_plans(spec, overrides, command)
         early_notes = [text for each in plans for text in each.notes]

@@ -40,6 +40,7 @@ from evalpipe.evaluators.registry import make_builtin
 from evalpipe.llm.model import Model
 from evalpipe.llm.session import JUDGE, Session
 from evalpipe.llm.settings import ModelSettings
+from evalpipe.results.run import fallbacks_in
 from evalpipe.results.store import find_run
 from evalpipe.targets.chat_template import Part, parts_of, with_earlier_turns
 from evalpipe.targets.conversations.target import ConversationTarget
@@ -185,6 +186,8 @@ class Builder:
                 "has_target": bool(has_target),
                 "id_column": summary["id_column"],
             }
+            if count := fallbacks_in(summary["stages"], summary["dataset"]).get("target"):
+                source["fallbacks"] = count
             reading = Reading()
             reading.add(f"run {run.id}, line ", run.reader("rows").batches())
             return reading, source, run.n_trials

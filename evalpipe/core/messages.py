@@ -118,6 +118,13 @@ def reply_text(value: Any) -> str:
     return "".join(message.text for message in read_messages(value) if message.role == "assistant")
 
 
+def is_plain_message(item: dict[str, Any]) -> bool:
+    """Whether it is a usual role with a text and no more, which is the commonest case."""
+    if len(item) != 2 or not isinstance(item.get("content"), str):
+        return False
+    return item.get("role") in ("system", "user", "assistant")
+
+
 def _is_name(item: Any) -> bool:
     return isinstance(item, str) and re.fullmatch(r"[\w.:/-]+", item) is not None
 
@@ -132,6 +139,8 @@ def _read(item: Any, role: str) -> list[Message]:
         return [message for inner in item for message in _read(inner, role)]
     if not isinstance(item, dict):
         raise UnknownShape(f"{preview(item)} is no message and no tool call")
+    if is_plain_message(item):
+        return [Message(item["role"], item["content"])]
     given = {key: value for key, value in item.items() if value is not None}
     if own_role := _role_of(given):
         return _message(given, own_role)

@@ -38,7 +38,10 @@ class ExecutionSettings(Strict):
         default=None, gt=0, description="Seconds for a request (default 300) or a function."
     )
     max_error_rate: float = Field(
-        default=0, ge=0, le=1, description="The share of rows that may have an error."
+        default=0,
+        ge=0,
+        le=1,
+        description="The share of rows that may have an error, or a fallback.",
     )
     max_cost: float | None = Field(default=None, ge=0, description="Dollars for one command.")
 

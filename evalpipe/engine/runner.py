@@ -16,10 +16,9 @@ from evalpipe.report import html
 from evalpipe.report.progress import Progress
 from evalpipe.results import store
 from evalpipe.results.build import build_run, write_summary
-from evalpipe.results.compare import compare_runs
 from evalpipe.results.record import Record
 from evalpipe.results.run import Run
-from evalpipe.results.sweep import Sweep
+from evalpipe.results.sweep import Sweep, compared
 from evalpipe.targets.conversations.dialogue import give_up_all
 from evalpipe.traces import recording
 
@@ -42,7 +41,7 @@ def execute(plans: list[Plan], command: Command) -> Sweep:
         if not command.has_unsaved:
             command.finish_batches()
         cache.finish(is_complete=all(run.is_complete and not run.fallbacks for run in runs))
-    sweep = Sweep(runs, compare_runs(runs, strict=False))
+    sweep = compared(runs)
     if sweep_id and runs[0].path:
         sweep.report = html.write_report(sweep, runs[0].path.parent / f"sweep-{sweep_id}.html")
     return sweep

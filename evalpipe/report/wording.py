@@ -146,7 +146,12 @@ def money(run: Run) -> str:
     if not summary["tokens"] and summary["cost"] == 0:
         return ""
     if summary["cost"] is None:
-        return f"{summary['tokens']:,} tokens, cost unknown"
+        parts = [f"{summary['tokens']:,} tokens"] if summary["tokens"] else []
+        known = {name: each["cost"] for name, each in summary["stages"].items() if each["cost"]}
+        if not known:
+            return ", ".join([*parts, "cost unknown"])
+        cost = f"{dollars(sum(known.values()))} for {', '.join(known)}, other costs unknown"
+        return ", ".join([*parts, cost])
     spent, cost = dollars(summary["spent"]), dollars(summary["cost"])
     return f"spent {spent}" if spent == cost else f"spent now {spent}, cost of these results {cost}"
 

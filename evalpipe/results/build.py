@@ -25,7 +25,7 @@ from evalpipe.results import gates, scoring, summary
 from evalpipe.results.causes import causes_in
 from evalpipe.results.metric import ERROR, Metric
 from evalpipe.results.record import Record
-from evalpipe.results.run import FORMAT, Run
+from evalpipe.results.run import FORMAT, Run, fallbacks_in
 
 _NAMED_FLAKY = 100
 _MOST_CAUSES = 50
@@ -139,6 +139,7 @@ def _summary(
         "choices": {name: own for name, own in choices if own and name in metrics},
         **record.facts,
         "definitions": {name: dataclasses.asdict(m.definition) for name, m in metrics.items()},
+        "reducers": {name: m.reduce for name, m in metrics.items() if isinstance(m.reduce, str)},
         "columns": [name for name in record.rows.columns if name not in made],
         "id_column": record.id_column,
         "fields": dict(record.fields),
@@ -184,8 +185,7 @@ def _gates(record: Record, run: Run, metrics: dict[str, Metric]) -> list[dict[st
 
 def _failures(record: Record, run: Run) -> gates.Failures:
     limit = record.max_error_rate
-    stages = record.facts["stages"]
-    fallbacks = {name: own["fallbacks"] for name, own in stages.items() if own.get("fallbacks")}
+    fallbacks = fallbacks_in(record.facts["stages"], record.facts["dataset"])
     return gates.Failures(
         are_errors_tolerated=not record.stopped and run.summary["error_rate"] <= limit,
         fallbacks=fallbacks,

@@ -97,7 +97,8 @@ class Metric:
     value: float | None = None
     slices: dict[str, dict[str, float]] = field(default_factory=dict)
     aggregate: tuple[Statistic, ...] = ("mean",)
-    reduce: Statistic = "mean"
+    reduce: Statistic | None = "mean"
+    """None for a stored run whose reducer is a function, or was not recorded."""
 
     @property
     def is_dataset_level(self) -> bool:
@@ -135,7 +136,10 @@ class Metric:
             value = None if self.value is None else self.value + share * (worst - self.value)
             return replace(self, value=value)
         scores = np.where(failed, worst, self.scores)
-        values = aggregators.reduce(scores, self.reduce, self.definition.direction)
+        if self.reduce is None:
+            values = np.where(failed.any(axis=1), worst, self.values)
+        else:
+            values = aggregators.reduce(scores, self.reduce, self.definition.direction)
         return replace(self, scores=scores, values=values)
 
     def with_errors_as_worst(self) -> "Metric":

@@ -1,6 +1,6 @@
 """A finished run, stored or not. `evalpipe.Run`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -73,7 +73,7 @@ class Run:
     @property
     def fallbacks(self) -> int:
         """How many results a function gave after catching a failed model request."""
-        return sum(stage.get("fallbacks", 0) for stage in self.summary["stages"].values())
+        return sum(fallbacks_in(self.summary["stages"], self.summary["dataset"]).values())
 
     @property
     def passed(self) -> bool:
@@ -205,6 +205,7 @@ class Run:
             codes[arrow.to_numpy(coded.indices)].reshape(shape),
             arrow.to_numpy(lines["row_score"])[:: self.n_trials],
             value=figures.get("value"),
+            reduce=self.summary.get("reducers", {}).get(name),
         )
         if "labels" in figures:
             metric.labels = np.array(lines["label"].to_pylist(), object).reshape(shape)
@@ -212,6 +213,13 @@ class Run:
             stored = self.reader("statistics").file.read([definition.evaluator])[0].combine_chunks()
             metric.statistics = arrow.to_numpy(stored.flatten()).reshape(len(stored), -1)
         return metric
+
+
+def fallbacks_in(stages: Mapping[str, Any], dataset: Mapping[str, Any]) -> dict[str, int]:
+    """The count for each stage that gave any. Rescored outputs keep those of their target."""
+    counts = {name: stage.get("fallbacks", 0) for name, stage in stages.items()}
+    counts.setdefault("target", dataset.get("fallbacks", 0))
+    return {name: count for name, count in counts.items() if count}
 
 
 def metric_names(runs: Iterable[Run]) -> list[str]:

@@ -99,6 +99,7 @@ class RunSummary(RunFacts):
     choices: NotRequired[dict[str, dict[str, float | None]]]
     """For each judge that picks a label, all its labels with their scores."""
     definitions: dict[str, dict[str, Any]]
+    reducers: NotRequired[dict[str, str]]
     columns: list[str]
     id_column: str | None
     fields: dict[str, str]

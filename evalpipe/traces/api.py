@@ -23,7 +23,7 @@ from evalpipe.core.values import as_text, digest
 from evalpipe.data import datasets
 from evalpipe.data.frames import to_frame
 from evalpipe.data.readers.sources import matching, read_data
-from evalpipe.traces import conventions, exchanges
+from evalpipe.traces import contents, conventions
 from evalpipe.traces.conventions import Span
 from evalpipe.traces.importers import read_spans
 from evalpipe.traces.recording import link, span
@@ -126,7 +126,7 @@ def event(step: Span) -> Row:
 
 def _trace(steps: builtins.list[Span]) -> Row:
     ids = {step["span_id"] for step in steps}
-    (asked, answer) = exchanges.exchange(steps)
+    asked, answer = contents.question_and_answer(steps)
     root = next((step for step in steps if step["parent_id"] not in ids), steps[0])
     return {
         "trace_id": root["trace_id"],
@@ -212,7 +212,7 @@ def _sessions(every: Traces, chosen: Filter) -> Iterator[_Candidate]:
     """Each session that has a matching span, with all its traces."""
     sessions = defaultdict(builtins.list)
     for whole, _ in every:
-        session = exchanges.session_of([opened(kept) for kept in whole])
+        session = contents.session_of([opened(kept) for kept in whole])
         sessions[session or whole[0]["trace_id"]].append(whole)
     for key, own in sessions.items():
         if any(chosen.matches(kept) for whole in own for kept in whole):
@@ -249,7 +249,7 @@ def _messages(traces: Sequence[builtins.list[Span]]) -> builtins.list[Row]:
     messages: builtins.list[Message] = []
     try:
         for spans in traces:
-            messages = exchanges.joined(messages, exchanges.conversation(spans))
+            messages = contents.joined(messages, contents.conversation(spans))
     except UnknownShape:
         return []
     return in_chat_format(messages)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from evalpipe.core.messages import Message, read_messages
+from evalpipe.core.messages import Message, is_plain_message, read_messages
 from evalpipe.core.transcripts import messages_in
 from evalpipe.core.values import dumps, unpacked
 
@@ -53,12 +53,8 @@ def messages_of(attributes: Mapping[str, Any], side: Side) -> list[Message]:
 
 
 def _is_plain(message: dict[str, Any]) -> bool:
-    """The commonest case, which needs no reading."""
-    if message.keys() != {"role", "content"}:
-        return False
-    content = message["content"]
-    is_text = isinstance(content, str) and not content.startswith('[{"')
-    return is_text and message["role"] in ("system", "user", "assistant")
+    """A span's text may also be content blocks in JSON, which need reading."""
+    return is_plain_message(message) and not message["content"].startswith('[{"')
 
 
 def _with_role(item: Any, role: str) -> Any:

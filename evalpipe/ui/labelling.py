@@ -92,7 +92,7 @@ class Labelling:
             "id": side["id"],
             "fields": [pair for pair in side["fields"] if pair[0] in usual],
             "others": [pair for pair in side["fields"] if pair[0] not in usual],
-            "result": side["trials"][trial] | {"marks": []},
+            "result": side["trials"][trial] | {"results": []},
         }
 
     def agreement(self, query: Any) -> dict[str, Any]:

@@ -211,6 +211,8 @@ def test_answers_from_a_backup_model_do_not_pass_a_gate(server):
     assert (failed.is_complete, gate["passed"], gate["value"]) == (True, False, 1)
     assert "fallbacks after a failed model request (1 in target)" in gate["reason"]
     assert not evaluate(max_error_rate=0.2).passed
+    gates = {"exact_match": {"min": 1}}
+    assert not ep.evaluate({"run": failed.id}, ["exact_match"], gates=gates).passed
 
     (gate,) = evaluate(max_error_rate=0.25).summary["gates"]
     assert gate["passed"]
@@ -234,3 +236,19 @@ def test_answers_from_a_backup_model_do_not_pass_a_gate(server):
 def test_rounding_never_moves_a_value_across_its_limit(score, limit, reason):
     (gate,) = run([score], gates={"m": {"min": limit}}).summary["gates"]
     assert gate["reason"] == reason
+
+
+@pytest.mark.parametrize("reducer", ["max", max])
+def test_stored_runs_are_ranked_by_their_own_reducer(reducer):
+    def evaluate(failing):
+        def score(input, trial) -> bool:
+            if (input, trial) == failing:
+                raise ValueError
+            return trial == 0
+
+        rows = [{"input": str(n)} for n in range(40)]
+        evaluator = ep.evaluator(score, reduce=reducer)
+        return ep.load(ep.evaluate(rows, [evaluator], n_trials=3, max_error_rate=0.1).id)
+
+    runs = [evaluate(None), evaluate(("0", 1))]
+    assert ep.Sweep(runs).ranking[0]["tied"] == [runs[1].id]

@@ -70,8 +70,8 @@ def sides_of(run: Run, places: Places) -> list[dict[str, Any]]:
             said["goodness"] = ranking.goodness(metric, scores).tolist()
         said = {key: cells for key, cells in said.items() if cells.count(None) < len(cells)}
         said["metric"] = [metric.name] * len(trials)
-        for trial, mark in zip(trials, rows_of(said), strict=True):
-            trial["marks"].append(mark)
+        for trial, result in zip(trials, rows_of(said), strict=True):
+            trial["results"].append(result)
     return sides
 
 
@@ -96,7 +96,7 @@ def _shown_columns(run: Run) -> list[str]:
 
 def _trial(sample: Row, output_column: str | None) -> dict[str, Any]:
     output = sample.get(output_column or "")
-    trial: dict[str, Any] = {"marks": []}
+    trial: dict[str, Any] = {"results": []}
     if not isinstance(output, str) or output[:1] in "[{" or sample.get("target_messages"):
         if lines := transcripts.lines_of(sample, output_column):
             trial["transcript"] = [[*line] for line in lines]

@@ -15,7 +15,7 @@ function searchedText(row) {
     textsIn(trial.output),
     trial.transcript?.map(([, said]) => said),
     trial.error,
-    trial.marks.map((mark) => [mark.label, mark.explanation, mark.error]),
+    trial.results.map((result) => [result.label, result.explanation, result.error]),
   ];
   const sides = row.runs.filter(Boolean).map((side) => [side.id, textsIn({ pairs: side.fields }), side.trials.map(ofTrial)]);
   return sides.flat(Number.POSITIVE_INFINITY).join("\n").toLowerCase();

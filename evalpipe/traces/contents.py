@@ -30,7 +30,7 @@ def session_of(spans: list[Span]) -> str | None:
     return next((as_text(each) for each in found if each is not None), None)
 
 
-def exchange(spans: list[Span]) -> tuple[Any, Any]:
+def question_and_answer(spans: list[Span]) -> tuple[Any, Any]:
     """A trace's question and answer. Of several turns, they are those of the last."""
     if not (turns := _turn_spans(of_the_app(spans))):
         return None, None
