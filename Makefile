@@ -14,8 +14,9 @@ demo: .venv/.runs
 include examples/eval.mk
 eval sweep plan: .venv/.runs
 
+# The workers fill the cores, so numpy's own threads would only take time from them.
 test: .venv/.develops
-	$(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
 
 test-large: .venv/.develops
 	$(BIN)/pytest -m large

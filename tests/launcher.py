@@ -48,13 +48,22 @@ def serve():
     sys.exit()
 
 
-if __name__ == "__main__":
+def preload():
+    """Do once what each command would do first."""
     for name in PRELOADED:
         importlib.import_module(name)
     from evalpipe.evaluators.registry import builtins
+    from evalpipe.report import html
 
     builtins()
+    templates = html.environment_of(html.REPORT)
+    for name in templates.list_templates(["html"]):
+        templates.get_template(name)
     gc.freeze()  # or a collection in a fork would copy every page
+
+
+if __name__ == "__main__":
+    preload()
     job = serve()
     os.chdir(job["folder"])
     os.environ.clear()

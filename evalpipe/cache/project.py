@@ -22,6 +22,8 @@ _SHELL_VARIABLES = frozenset(
     {"PATH", "HOME", "USER", "PWD", "SHELL", "TERM", "LANG", "HOSTNAME", "NAME", "COLUMNS", "LINES"}
 )
 _STARTED = time.time()
+_library_modules: dict[str, ModuleType] = {}
+"""An app on a framework has thousands, and going through them all slows each small run."""
 
 
 @lru_cache(1 << 16)
@@ -49,8 +51,20 @@ def relative(path: str | os.PathLike[str]) -> str:
 
 def loaded_modules() -> list[ModuleType]:
     """The project's modules that are loaded from a source file."""
-    modules = [module for module in sys.modules.copy().values() if type(module) is ModuleType]
+    modules = _outside_libraries().values()
     return [m for m in modules if is_project(m) and str(vars(m).get("__file__")).endswith(".py")]
+
+
+def _outside_libraries() -> dict[str, ModuleType]:
+    """The loaded modules that are no library's. A library's are looked at only once."""
+    found = {}
+    for name, module in sys.modules.copy().items():  # another thread may be importing
+        if _library_modules.get(name) is not module and type(module) is ModuleType:
+            if is_library(str(vars(module).get("__file__"))) and not is_fresh(module):
+                _library_modules[name] = module
+            else:
+                found[name] = module
+    return found
 
 
 def source_of(module: ModuleType) -> bytes:
@@ -137,11 +151,9 @@ def watched_source(module: ModuleType | None) -> bytes | None:
 
 def forget_modules(package: str | None = None) -> None:
     """Drop the modules that runs have imported, and those of `package`, to import them afresh."""
-    loaded = [
-        name
-        for name, module in sys.modules.copy().items()  # another thread may be importing
-        if is_fresh(module) or name.partition(".")[0] == package
-    ]
+    loaded = [name for name, module in _outside_libraries().items() if is_fresh(module)]
+    if package:
+        loaded += [name for name in sys.modules.copy() if name.partition(".")[0] == package]
     for name in loaded:
         sys.modules.pop(name, None)
         while (name := name.rpartition(".")[0]) in sys.modules:

@@ -65,11 +65,11 @@ def page_data(filters: Filters) -> dict[str, Any]:
 
 def render(template: str, packages: Sequence[str], **values: Any) -> str:
     """A template from the folder `page` of one of these packages. Every value is escaped."""
-    return str(_environment(tuple(packages)).get_template(template).render(values))
+    return str(environment_of(tuple(packages)).get_template(template).render(values))
 
 
 @cache
-def _environment(packages: tuple[str, ...]) -> Any:
+def environment_of(packages: tuple[str, ...]) -> Any:
     import jinja2
 
     loader = jinja2.ChoiceLoader([jinja2.PackageLoader(package, "page") for package in packages])
