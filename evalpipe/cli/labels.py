@@ -24,8 +24,7 @@ def sample(
     from evalpipe.results.store import find_run
 
     found = find_run(run, outputs, sure=True)
-    if file.exists():
-        raise UsageError(f"{file} is there already, and may hold labels. Choose another name.")
+    _check_is_new(file)
     sheet = sample_sheet(found, rows)
     for text in write_table_file(sheet, file):
         note(text)
@@ -135,6 +134,7 @@ def export(name: str, file: Path, json: Json = False, outputs: Outputs = None) -
     from evalpipe.results.labels.store import LabelSet
 
     labels = LabelSet.existing(name, outputs).entries()
+    _check_is_new(file)
     columns = ("row_id", "trial", "input", "output", "label", "note", "who", "when", "run")
     table = Table([{column: [getattr(label, column) for label in labels] for column in columns}])
     for text in write_table_file(table, file):
@@ -144,6 +144,11 @@ def export(name: str, file: Path, json: Json = False, outputs: Outputs = None) -
     if count < len(labels):
         told += f" Notes with no label: {len(labels) - count:,}."
     report({"path": str(file), "labels": count}, json, told)
+
+
+def _check_is_new(file: Path) -> None:
+    if file.exists():
+        raise UsageError(f"{file} is there already, and may hold labels. Choose another name.")
 
 
 COMMANDS: dict[str, Any] = {"sample": sample, "import": import_, "list": list_, "export": export}

@@ -74,7 +74,7 @@ def _estimate(tokens: int | None, cost: float | None, at_most: bool) -> str:
     about = "at most about" if at_most else "about"
     parts = [f"{about} {tokens:,} tokens"] if tokens else []
     if cost is None:
-        parts.append("price unknown" if tokens else "the cost of any requests is not yet known")
+        parts.append("price unknown" if tokens else "the cost of any requests is unknown")
     elif cost:
         parts.append(f"{about} {wording.dollars(cost)}")
     if at_most and tokens:

@@ -105,6 +105,9 @@ def _sweep(sweep: Sweep) -> None:
     spent = [run.summary["spent"] for run in sweep]
     total = None if None in spent else sum(filter(None, spent))
     money = "" if total == 0 else f" · spent {wording.dollars(total)}"
+    stages = [stage for run in sweep for stage in run.summary["stages"].values()]
+    if total is None and (known := sum(stage["spent"] or 0 for stage in stages)):
+        money = f" · spent {wording.dollars(known)}, plus an unknown amount"
     line((sweep[0].name, "bold"), f"  {len(sweep)} runs · {wording.size(sweep[0])}{money}")
     line()
     _figures(sweep)

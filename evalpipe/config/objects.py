@@ -40,7 +40,6 @@ from evalpipe.evaluators.registry import make_builtin
 from evalpipe.llm.model import Model
 from evalpipe.llm.session import JUDGE, Session
 from evalpipe.llm.settings import ModelSettings
-from evalpipe.results.run import fallbacks_in
 from evalpipe.results.store import find_run
 from evalpipe.targets.chat_template import Part, parts_of, with_earlier_turns
 from evalpipe.targets.conversations.target import ConversationTarget
@@ -186,8 +185,8 @@ class Builder:
                 "has_target": bool(has_target),
                 "id_column": summary["id_column"],
             }
-            if count := fallbacks_in(summary["stages"], summary["dataset"]).get("target"):
-                source["fallbacks"] = count
+            if has_target:
+                source["target_cost"] = run.target_cost
             reading = Reading()
             reading.add(f"run {run.id}, line ", run.reader("rows").batches())
             return reading, source, run.n_trials

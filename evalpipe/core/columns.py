@@ -17,6 +17,7 @@ TARGET_COLUMNS = (
     "target_traceback",
     "target_reasoning",
     "target_finish_reason",
+    "target_fallback",
     "target_started",
     "target_messages",
     "target_latency",

@@ -187,9 +187,13 @@ def as_chat(items: list[Any], id_prefix: str = "call") -> list[dict[str, Any]]:
     messages = read_conversation(items)
     if not all(map(_is_in_chat_format, items)):
         return in_chat_format(messages, id_prefix)
-    return [
-        {key: value for key, value in item.items() if value or key == "content"} for item in items
-    ]
+    return list(map(_without_blanks, items))
+
+
+def _without_blanks(message: dict[str, Any]) -> dict[str, Any]:
+    """It always has `content`, which a message of tool calls may have left out."""
+    kept = {key: value for key, value in message.items() if value or key == "content"}
+    return kept | {"content": message.get("content")}
 
 
 def _is_in_chat_format(item: dict[str, Any]) -> bool:

@@ -8,9 +8,10 @@ from evalpipe.core.call import Freshness, Usage
 from evalpipe.core.values import digest
 from evalpipe.engine import notes
 from evalpipe.engine.execution import Execution
+from evalpipe.engine.pipeline import TARGET
 from evalpipe.engine.stage_run import StageRun
 from evalpipe.llm.ledger import UNATTRIBUTED
-from evalpipe.results.summary_types import RequestCounts, RunFacts, StageSummary
+from evalpipe.results.summary_types import ErrorCause, RequestCounts, RunFacts, StageSummary
 from evalpipe.targets.conversations.users import USER
 
 
@@ -32,6 +33,7 @@ def facts_of(execution: Execution, rows_a_turn: int | None) -> RunFacts:
         if name not in stages:
             usage.add(account.outside_rows)
     is_afresh = target is not None and target.stats.is_measured_afresh
+    fallbacks = _fallbacks(execution)
     commit, is_dirty = execution.command.git_state
     facts: RunFacts = {
         "overrides": plan.pipeline.overrides,
@@ -44,7 +46,8 @@ def facts_of(execution: Execution, rows_a_turn: int | None) -> RunFacts:
         "seconds": round(execution.seconds, 3),
         "created": datetime.now(UTC).isoformat(timespec="microseconds"),
         "dataset": plan.pipeline.dataset.source,
-        "notes": list(dict.fromkeys(_notes(execution))),
+        "notes": list(dict.fromkeys([*_notes(execution), *map(notes.of_fallbacks, fallbacks)])),
+        "fallbacks": fallbacks,
         "commit": commit,
         "dirty": is_dirty,
         "note": execution.command.options.note,
@@ -52,6 +55,25 @@ def facts_of(execution: Execution, rows_a_turn: int | None) -> RunFacts:
     if target and target.stage.conversation:
         facts["conversations"] = target.stats.conversations()
     return facts
+
+
+def _fallbacks(execution: Execution) -> list[ErrorCause]:
+    """For each stage that gave any. Outputs that are rescored keep those of their target."""
+    found = [
+        _cause(run.stage.name, run.stats.fallbacks, *run.stats.a_fallback)
+        for run in execution.stages
+        if run.stats.fallbacks
+    ]
+    rows = execution.rows
+    if execution.plan.has_target and not execution.target and "target_fallback" in rows.columns:
+        failures = zip(rows.column("row_id"), rows.column("target_fallback"), strict=True)
+        if rescored := [(row_id, error) for row_id, error in failures if error]:
+            found.insert(0, _cause(TARGET, len(rescored), *rescored[0]))
+    return found
+
+
+def _cause(stage: str, count: int, row_id: str, error: str) -> ErrorCause:
+    return {"stage": stage, "count": count, "row_id": row_id, "error": error}
 
 
 def _summaries(run: StageRun) -> dict[str, StageSummary]:

@@ -20,7 +20,7 @@ from evalpipe.core.target import Target
 from evalpipe.core.values import dumps
 from evalpipe.engine.plan import Stage, Work
 from evalpipe.engine.tasks import Outcome, Result, Results, Task
-from evalpipe.llm.exchange import UNSEEN_CLIENT, end_call, has_unanswered
+from evalpipe.llm.exchange import UNSEEN_CLIENT, end_call, unanswered_failure
 from evalpipe.llm.ledger import Status
 from evalpipe.llm.seen_calls import seen_calls
 from evalpipe.llm.session import Session
@@ -150,7 +150,8 @@ class Job(ABC, Generic[Work]):
         outcome.all_replayed = set(statuses) == {Status.REPLAYED}
         outcome.any_replayed = Status.REPLAYED in statuses
         outcome.had_failed_request = call.is_stopped or Status.FAILED in statuses
-        outcome.is_fallback = outcome.had_failed_request and has_unanswered(call)
+        if outcome.had_failed_request:
+            outcome.fallback = unanswered_failure(call)
         outcome.provider_seconds = round(call.flight_clock, 6)
         reads_remotely = any(exchange.request.reads_remotely for exchange in call.exchanges)
         is_cacheable = not outcome.had_failed_request and (

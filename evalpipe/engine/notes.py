@@ -3,11 +3,12 @@
 import math
 
 from evalpipe.engine.executors.selection import N_JOBS
-from evalpipe.engine.stage_run import StageRun
+from evalpipe.engine.stage_run import StageRun, TargetRun
 from evalpipe.llm.endpoint import live_note
 from evalpipe.llm.ledger import Account, Status
 from evalpipe.llm.session import Session
 from evalpipe.report import wording
+from evalpipe.results.summary_types import ErrorCause
 
 _MORE_JOBS = 4
 
@@ -16,13 +17,7 @@ def of_stage(run: StageRun) -> list[str]:
     name = run.stage.name
     stats = run.stats
     notes = of_live_stage(run)
-    if stats.fallbacks:
-        notes.append(
-            f"{name} caught a failed model request and returned a fallback in "
-            f"{wording.plural(stats.fallbacks, 'row')}, which count in the scores. "
-            "Run again to retry them."
-        )
-    if getattr(run, "may_hide_calls", False) and stats.done > stats.errors:
+    if isinstance(run, TargetRun) and run.may_hide_calls and run.has_output:
         notes.append(
             "the target gave only text, and no request or span of it was seen, so it counts as "
             "calling no tool. If it does call tools, have it return its messages."
@@ -41,6 +36,14 @@ def of_stage(run: StageRun) -> list[str]:
     elif run.spot_check and stats.reused:
         notes.append(f"{name} was reused on your word, its `version`.")
     return notes
+
+
+def of_fallbacks(found: ErrorCause) -> str:
+    return (
+        f"{found['stage']} caught a failed model request and returned a fallback in "
+        f"{wording.plural(found['count'], 'row')}, which count in the scores, such as row "
+        f"{found['row_id']}: {found['error']}. Run the app again to retry them."
+    )
 
 
 def of_live_stage(run: StageRun) -> list[str]:

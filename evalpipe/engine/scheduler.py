@@ -253,7 +253,10 @@ class Scheduler:
     def _settle(self, run: StageRun, outcomes: list[tuple[Slot, Outcome]], is_cached: bool) -> None:
         by_chunk: dict[Chunk, list[int]] = defaultdict(list)
         for (chunk, index, _), outcome in outcomes:
-            run.count(outcome, is_cached, is_error=run.store(chunk, index, outcome))
+            is_error = run.store(chunk, index, outcome)
+            run.count(outcome, is_cached, is_error)
+            if outcome.fallback and not is_error:
+                run.stats.a_fallback = (chunk.batch["row_id"][index], outcome.fallback)
             by_chunk[chunk].append(index)
         for chunk, indices in by_chunk.items():
             self._pass_on(run.stage.name, chunk, indices)

@@ -142,6 +142,7 @@ class TargetRun(StageRun):
         self.job = TargetJob.of(stage, plan.session, self.reads)
         self.may_hide_calls = any(each.work.reads == "messages" for each in plan.evaluators)
         """Whether calls are scored, and every row so far has shown nothing but text."""
+        self.has_output = False
         self.user_stats: StageStats | None = None
         if stage.conversation and stage.conversation.simulator:
             self.user_stats = StageStats(len(plan.samples), plan.session.ledger.accounts[USER])
@@ -157,6 +158,7 @@ class TargetRun(StageRun):
         if self.stage.conversation and not is_error:
             self.stats.endings[outcome.value["ended"]] += 1
             self.stats.turns += outcome.value["turns"]
+        self.has_output = self.has_output or not is_error
         if self.may_hide_calls and not is_error:
             shown = outcome.value["tool_calls"] if self.stage.conversation else outcome.value
             is_text = not shown or isinstance(shown, str)
@@ -178,6 +180,7 @@ class TargetRun(StageRun):
             "target_traceback": outcome.traceback,
             "target_reasoning": outcome.reasoning,
             "target_finish_reason": outcome.finish_reason,
+            "target_fallback": outcome.fallback if outcome.error is None else None,
             "target_started": outcome.started,
             "target_messages": outcome.messages,
             "target_latency": outcome.seconds,

@@ -20,6 +20,8 @@ class StageStats:
     reused: int = 0
     errors: int = 0
     fallbacks: int = 0
+    a_fallback: tuple[str, str] = ("(any)", "a model request failed")
+    """The id of a row that has one, and the failure behind it."""
     cut_off: int = 0
     refused: int = 0
     missing: int = 0
@@ -47,7 +49,7 @@ class StageStats:
             self.provider_seconds += outcome.provider_seconds
         if is_error:
             self.errors += 1
-        elif outcome.is_fallback:
+        elif outcome.fallback:
             self.fallbacks += 1
         if outcome.finish_reason == "length":
             self.cut_off += 1

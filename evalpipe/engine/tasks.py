@@ -30,8 +30,8 @@ class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
     all_replayed: bool = False
     any_replayed: bool = False
     had_failed_request: bool = False
-    is_fallback: bool = False
-    """Whether the function caught a request's failure, and returned all the same."""
+    fallback: str | None = None
+    """The failure of a request that the function caught, if it returned all the same."""
     provider_seconds: float = 0.0
     """How long the call waited for requests that were sent."""
     was_stopped: bool = False

@@ -15,9 +15,9 @@ from xxhash import xxh3_128_digest
 
 from evalpipe.cache.replies import Miss, StoredReply
 from evalpipe.core.call import BRANCH, Call, Freshness, Usage
-from evalpipe.core.errors import Stop
-from evalpipe.core.secrets import has_secrets, holds_secret
-from evalpipe.core.values import dumps
+from evalpipe.core.errors import RowError, Stop
+from evalpipe.core.secrets import has_secrets, holds_secret, scrub
+from evalpipe.core.values import dumps, preview
 from evalpipe.llm.endpoint import Endpoint
 from evalpipe.llm.ledger import UNATTRIBUTED, Status
 from evalpipe.llm.protocols import Reading, text_of
@@ -73,6 +73,7 @@ class Exchange:
         self.branch = BRANCH.get()
         self.key = self._take_key()
         self.stored: StoredReply | None = None
+        self.error: str | None = None
         self.failure: Any = None
         """What the app was given, if the request failed."""
         self.whole_reply: Sequence[Any] = ()
@@ -210,7 +211,7 @@ class Exchange:
         if isinstance(error, Stop):
             call.is_stopped = True
         status = Status.REFUSED if isinstance(error, Stop) else Status.FAILED
-        self._end(status, None, None, f"{type(error).__name__}: {error}")
+        self._end(status, None, None, _described(error))
 
     def _take_key(self) -> bytes | None:
         """An embedding depends on the request alone. A sample also belongs to its row and turn."""
@@ -256,6 +257,7 @@ class Exchange:
         call = self.call
         session = call.session
         self.status = status
+        self.error = error
         self.stop_waiting()
         if reading and self.request.tool_messages is not None and not self.request.is_stream:
             self.whole_reply = reading.events[:1]
@@ -315,6 +317,10 @@ class Exchange:
         return f"a reply from {settings.name} had no token count"
 
 
+def _described(error: BaseException) -> str:
+    return str(error) if isinstance(error, RowError) else f"{type(error).__name__}: {error}"
+
+
 def _holds_secret(reading: Reading) -> bool:
     """A stream may split a secret among its pieces, so those are joined first."""
     return has_secrets() and holds_secret(dumps(reading.texts()))
@@ -360,8 +366,12 @@ def end_call(call: Call, is_error: bool) -> None:
         return
 
 
-def has_unanswered(call: Call) -> bool:
-    """Whether one of the call's requests failed, and was not answered when it was made again."""
-    failed = {each.digest for each in call.exchanges if each.status is Status.FAILED}
-    answered = (Status.ANSWERED, Status.REPLAYED)
-    return bool(failed - {each.digest for each in call.exchanges if each.status in answered})
+def unanswered_failure(call: Call) -> str | None:
+    """The error of a request that failed, and was not answered when it was made again."""
+    answered = {
+        each.digest for each in call.exchanges if each.status in (Status.ANSWERED, Status.REPLAYED)
+    }
+    for each in call.exchanges:
+        if each.status is Status.FAILED and each.digest not in answered:
+            return preview(scrub(f"{each.endpoint.settings.name}: {each.error}"), 300)
+    return None

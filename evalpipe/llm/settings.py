@@ -158,8 +158,10 @@ class ModelSettings(Strict):
         """`openai/` also names a protocol that many hosts speak. They don't get OpenAI's key."""
         if self.provider != "openai" or not self.api_base or self.api_key_env:
             return False
-        trusted = (*LOOPBACK, urlsplit(self._base_in_environment() or "").hostname)
-        is_trusted = urlsplit(self.api_base).hostname in trusted
+        own = urlsplit(self.api_base)
+        usual = urlsplit(self._base_in_environment() or "")
+        is_usual = (own.scheme, own.netloc) == (usual.scheme, usual.netloc)
+        is_trusted = is_usual or own.hostname in LOOPBACK
         return not is_trusted and provider_at(self.api_base) != "openai"
 
     @property

@@ -52,7 +52,7 @@ def _of_sweep(sweep: Sweep, entry: dict[str, Any]) -> str:
     if len(tied) == count - 1:
         told = f"None of the {count} runs is clearly better on {name}"
         cheapest = runs.get(entry["cheapest"])
-        dearest = max(runs.values(), key=lambda run: run.summary["cost"] or 0)
+        dearest = max(runs.values(), key=lambda run: run.target_cost or 0)
         if cheapest and (saving := _cost_against(cheapest, dearest)):
             return f"{told}; {sweep.label(cheapest.id)} {saving} than {sweep.label(dearest.id)}"
         return told
@@ -89,18 +89,13 @@ def _of_changed_evaluator(sweep: Sweep, name: str) -> str:
 
 def _cost_against(run: Run, other: Run) -> str:
     """By what the target costs for a sample, since the judges' cost is no part of the app's."""
-    own, others = _target_cost(run), _target_cost(other)
+    own = run.target_cost
+    others = other.target_cost
     if own is None or not others or abs(own / others - 1) < _WORTH_SAYING:
         return ""
     if own >= 3 * others:
         return f"costs {own / others:.0f} times as much"
     return f"costs {abs(own / others - 1):.0%} {'more' if own > others else 'less'}"
-
-
-def _target_cost(run: Run) -> float | None:
-    stage = run.summary["stages"].get("target")
-    cost = stage["cost"] if stage else None
-    return None if cost is None else cost / (run.summary["rows"] * run.n_trials)
 
 
 def _listed(names: list[str]) -> str:
@@ -143,7 +138,8 @@ def _at(spec: Any, key: str) -> Any:
 
 def _facts(run: Run, changes: set[str]) -> dict[str, str]:
     source = run.summary["dataset"]
-    target = run.spec.get("target") or {}
+    has_run = "target" in run.summary["stages"]  # a rescored run's spec may still name one
+    target = (run.spec.get("target") or {}) if has_run else {}
     version = f" version {source['version']}" if "version" in source else ""
     settings = {**(target.get("params") or {}), **(target.get("env") or {})}
     changed = {key.rpartition(".")[2] for key in changes if key.startswith("target.")}

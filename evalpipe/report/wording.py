@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from evalpipe.core.values import as_text, dumps, preview
+from evalpipe.results.ranking import costs_of
 from evalpipe.results.run import Run
 from evalpipe.results.summary import main_figure
 from evalpipe.results.sweep import Sweep
@@ -145,22 +146,31 @@ def money(run: Run) -> str:
     summary = run.summary
     if not summary["tokens"] and summary["cost"] == 0:
         return ""
-    if summary["cost"] is None:
-        parts = [f"{summary['tokens']:,} tokens"] if summary["tokens"] else []
-        known = {name: each["cost"] for name, each in summary["stages"].items() if each["cost"]}
-        if not known:
-            return ", ".join([*parts, "cost unknown"])
-        cost = f"{dollars(sum(known.values()))} for {', '.join(known)}, other costs unknown"
-        return ", ".join([*parts, cost])
-    spent, cost = dollars(summary["spent"]), dollars(summary["cost"])
-    return f"spent {spent}" if spent == cost else f"spent now {spent}, cost of these results {cost}"
+    if summary["cost"] is not None:
+        return _paid(summary["spent"], summary["cost"])
+    known = [stage for stage in summary["stages"].values() if stage["cost"]]
+    unknown = [name for name, stage in summary["stages"].items() if stage["cost"] is None]
+    if not known or not unknown:
+        return (
+            f"{summary['tokens']:,} tokens, cost unknown" if summary["tokens"] else "cost unknown"
+        )
+    spent = sum(stage["spent"] or 0 for stage in known)
+    cost = sum(stage["cost"] or 0 for stage in known)
+    return f"{_paid(spent, cost)}, plus an unknown amount for {' and '.join(unknown)}"
+
+
+def _paid(spent: float | None, cost: float) -> str:
+    if dollars(spent) == dollars(cost):
+        return f"spent {dollars(spent)}"
+    return f"spent now {dollars(spent)}, cost of these results {dollars(cost)}"
 
 
 def conversations(run: Run) -> str:
     """Such as "30 conversations of 2.4 turns on average: 28 ended by the user, 2 at max_turns"."""
     if not (found := run.summary.get("conversations")):
         return ""
-    ended = ", ".join(f"{count:,} {ENDINGS[way]}" for way, count in found["ended"].items() if count)
+    words = ENDINGS | ({"error": "failed or were stopped"} if run.summary.get("stopped") else {})
+    ended = ", ".join(f"{count:,} {words[way]}" for way, count in found["ended"].items() if count)
     length = f" of {found['turns']:.1f} turns on average" if found["turns"] else ""
     return f"{plural(sum(found['ended'].values()), 'conversation')}{length}: {ended}"
 
@@ -207,7 +217,10 @@ def ranking(sweep: Sweep, entry: dict[str, Any]) -> str:
         return f"{best} is best"
     more = f" and {len(tied) - 4} more" if len(tied) > 4 else ""
     told = f"{best} is best, but not clearly better than {', '.join(tied[:4])}{more}"
-    costs = {run.summary["cost"] for run in sweep if run.id in (entry["best"], *entry["tied"])}
+    alike = [run for run in sweep if run.id in (entry["best"], *entry["tied"])]
+    if len({figure(run, entry["metric"])[0] for run in alike}) == 1:
+        told = f"{best} has the same score as {', '.join(tied[:4])}{more}"
+    costs = {costs_of(run) for run in alike}
     if entry["cheapest"] and len(costs) > 1:
         told += f"; {sweep.label(entry['cheapest'])} is the cheapest of those"
     return told

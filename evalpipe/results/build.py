@@ -25,7 +25,7 @@ from evalpipe.results import gates, scoring, summary
 from evalpipe.results.causes import causes_in
 from evalpipe.results.metric import ERROR, Metric
 from evalpipe.results.record import Record
-from evalpipe.results.run import FORMAT, Run, fallbacks_in
+from evalpipe.results.run import FORMAT, Run
 
 _NAMED_FLAKY = 100
 _MOST_CAUSES = 50
@@ -139,6 +139,7 @@ def _summary(
         "choices": {name: own for name, own in choices if own and name in metrics},
         **record.facts,
         "definitions": {name: dataclasses.asdict(m.definition) for name, m in metrics.items()},
+        "max_error_rate": record.max_error_rate,
         "reducers": {name: m.reduce for name, m in metrics.items() if isinstance(m.reduce, str)},
         "columns": [name for name in record.rows.columns if name not in made],
         "id_column": record.id_column,
@@ -184,12 +185,11 @@ def _gates(record: Record, run: Run, metrics: dict[str, Metric]) -> list[dict[st
 
 
 def _failures(record: Record, run: Run) -> gates.Failures:
-    limit = record.max_error_rate
-    fallbacks = fallbacks_in(record.facts["stages"], record.facts["dataset"])
     return gates.Failures(
-        are_errors_tolerated=not record.stopped and run.summary["error_rate"] <= limit,
-        fallbacks=fallbacks,
-        are_fallbacks_tolerated=all(n / len(record.rows) <= limit for n in fallbacks.values()),
+        are_errors_tolerated=not record.stopped
+        and run.summary["error_rate"] <= record.max_error_rate,
+        fallbacks=record.facts["fallbacks"],
+        are_fallbacks_tolerated=run.tolerates_fallbacks,
     )
 
 

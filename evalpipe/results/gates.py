@@ -1,6 +1,6 @@
 """Gates: the limits that a run must keep, alone or against a baseline."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +12,7 @@ from evalpipe.results import aggregators
 from evalpipe.results.metric import ERROR, HIGHEST, LOWEST, Metric
 from evalpipe.results.pairing import Pairs, difference
 from evalpipe.results.stats.intervals import ALPHA, Values
+from evalpipe.results.summary_types import ErrorCause
 
 _SLACK = 1e-9
 """A mean of 0.7999999999999999 meets `min: 0.8`."""
@@ -56,7 +57,7 @@ class Failures:
     """What failed in a run, and whether `execution.max_error_rate` tolerates it."""
 
     are_errors_tolerated: bool
-    fallbacks: Mapping[str, int]
+    fallbacks: Sequence[ErrorCause]
     """For each stage that has any, the results that it gave after a model request failed."""
     are_fallbacks_tolerated: bool
 
@@ -103,11 +104,14 @@ def judge(
 
 def _fallbacks(failures: Failures) -> _Check:
     """A fallback may be another model's answer, whose score says nothing of the model asked."""
-    counts = ", ".join(f"{count} in {stage}" for stage, count in failures.fallbacks.items())
+    counts = ", ".join(f"{each['count']} in {each['stage']}" for each in failures.fallbacks)
     found = f"fallbacks after a failed model request ({counts})"
     if failures.are_fallbacks_tolerated:
         return _Check(True, f"{found} count in the scores")
-    return _Check(False, f"the run has {found}: run it again, or raise execution.max_error_rate")
+    first = failures.fallbacks[0]
+    example = f"such as row {first['row_id']}: {first['error']}"
+    advice = "Run the app again, or raise execution.max_error_rate"
+    return _Check(False, f"the run has {found}, {example}. {advice}")
 
 
 def _figure(metric: Metric, values: Values) -> float:

@@ -43,11 +43,16 @@ def _rank(name: str, runs: list[Run]) -> dict[str, Any] | None:
     }
 
 
+def costs_of(run: Run) -> tuple[float | None, float | None]:
+    """What decides which run is cheaper: the app's own cost, and then that of all the results."""
+    return run.target_cost, run.summary["cost"]
+
+
 def _cheapest(runs: Sequence[Run]) -> str | None:
     """Its id, if every run's cost is known."""
-    if any(run.summary["cost"] is None for run in runs):
+    if any(None in costs_of(run) for run in runs):
         return None
-    return min(runs, key=lambda run: run.summary["cost"] or 0.0).id
+    return min(runs, key=costs_of).id
 
 
 def _is_worse_for_failing(best: Run, run: Run, name: str, rivals: int) -> bool:

@@ -1,6 +1,6 @@
 """A finished run, stored or not. `evalpipe.Run`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -73,7 +73,23 @@ class Run:
     @property
     def fallbacks(self) -> int:
         """How many results a function gave after catching a failed model request."""
-        return sum(fallbacks_in(self.summary["stages"], self.summary["dataset"]).values())
+        return sum(each["count"] for each in self.summary.get("fallbacks", ()))
+
+    @property
+    def tolerates_fallbacks(self) -> bool:
+        """Whether each stage's share of them is within `execution.max_error_rate`."""
+        samples = self.summary["rows"] * self.n_trials
+        limit = self.summary.get("max_error_rate", 0)
+        return all(each["count"] / samples <= limit for each in self.summary.get("fallbacks", ()))
+
+    @property
+    def target_cost(self) -> float | None:
+        """What the target costs for one sample, in this run or in the one that it rescores."""
+        if not (stage := self.summary["stages"].get("target")):
+            dataset = self.summary["dataset"]
+            return dataset.get("target_cost") if dataset.get("has_target") else 0.0
+        samples = self.summary["rows"] * self.n_trials
+        return None if stage["cost"] is None else stage["cost"] / samples
 
     @property
     def passed(self) -> bool:
@@ -127,10 +143,11 @@ class Run:
             raise UsageError(
                 f"The run {self.id} is unfinished, so it can't be a baseline: {reason}"
             )
-        if count := self.fallbacks:
+        if not self.tolerates_fallbacks:
             raise UsageError(
-                f"The run {self.id} can't be a baseline: {count} of its results are fallbacks "
-                "after a failed model request. Run it again first."
+                f"The run {self.id} can't be a baseline: {self.fallbacks} of its results are "
+                "fallbacks after a failed model request. Run the app again, or accept them with "
+                "execution.max_error_rate."
             )
         metrics = {name: self.metric(name) for name in self.summary["metrics"]}
         by_id = bool(self.summary["id_column"])
@@ -213,13 +230,6 @@ class Run:
             stored = self.reader("statistics").file.read([definition.evaluator])[0].combine_chunks()
             metric.statistics = arrow.to_numpy(stored.flatten()).reshape(len(stored), -1)
         return metric
-
-
-def fallbacks_in(stages: Mapping[str, Any], dataset: Mapping[str, Any]) -> dict[str, int]:
-    """The count for each stage that gave any. Rescored outputs keep those of their target."""
-    counts = {name: stage.get("fallbacks", 0) for name, stage in stages.items()}
-    counts.setdefault("target", dataset.get("fallbacks", 0))
-    return {name: count for name, count in counts.items() if count}
 
 
 def metric_names(runs: Iterable[Run]) -> list[str]:

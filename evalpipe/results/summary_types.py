@@ -43,6 +43,15 @@ class Conversations(TypedDict):
     turns: float | None
 
 
+class ErrorCause(TypedDict):
+    """One cause of errors in a stage, with an example."""
+
+    stage: str
+    count: int
+    row_id: str
+    error: str
+
+
 class RunFacts(TypedDict):
     """The part of a summary that the engine knows, as opposed to what comes from the scores."""
 
@@ -58,6 +67,7 @@ class RunFacts(TypedDict):
     created: str
     dataset: dict[str, Any]
     notes: list[str]
+    fallbacks: NotRequired[list[ErrorCause]]
     commit: NotRequired[str | None]
     dirty: NotRequired[bool | None]
     note: NotRequired[str | None]
@@ -66,15 +76,6 @@ class RunFacts(TypedDict):
     stopped_early: NotRequired[bool]
     rows_in_dataset: NotRequired[int]
     calls_saved: NotRequired[int]
-
-
-class ErrorCause(TypedDict):
-    """One cause of errors in a stage, with an example."""
-
-    stage: str
-    count: int
-    row_id: str
-    error: str
 
 
 class RunSummary(RunFacts):
@@ -93,6 +94,7 @@ class RunSummary(RunFacts):
     incomplete: str | None
     stopped: NotRequired[bool]
     error_rate: float
+    max_error_rate: NotRequired[float]
     errors: list[ErrorCause]
     more_errors: NotRequired[dict[str, int]]
     """How many further causes there are, and how many errors those have."""

@@ -58,6 +58,7 @@ class ServiceCall:
     async def __call__(self, /, **values: Any) -> Any:
         call = CALL.get()
         assert call
+        call.session.check_sending()
         values.setdefault("session", str(uuid.uuid4()))
         values.setdefault("messages", [{"role": "user", "content": as_text(values.get("input"))}])
         url = Template(self.url).fill({k: quote(as_text(v), safe="") for k, v in values.items()})

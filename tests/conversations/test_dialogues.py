@@ -128,14 +128,15 @@ def test_an_environment_alone_makes_the_input_one_turn():
     assert (found["reply"], found["turns"], found["state"]) == ("X", 1, {"a": 1})
 
 
-def test_the_simulator_sees_no_tools_and_is_paid_for_apart(server):
+@pytest.mark.parametrize("silence", [{"content": None}, {}])
+def test_the_simulator_sees_no_tools_and_is_paid_for_apart(server, silence):
     server.script = lambda request: customer(request) if is_users(request) else "done"
     server.behaviour.latency = 0.1
 
     def agent(input):
         call = {"id": "c", "type": "function", "function": {"name": "look", "arguments": "{}"}}
         return [
-            {"role": "assistant", "content": None, "tool_calls": [call]},
+            {"role": "assistant", **silence, "tool_calls": [call]},
             {"role": "tool", "tool_call_id": "c", "content": "SECRET RESULT"},
             {"role": "assistant", "content": f"about {input}"},
         ]
@@ -224,8 +225,10 @@ def test_a_simulators_failure_is_an_error_of_its_own_stage(server, answer):
     server.script = lambda request: answer
     settings = {"conversation": {"user": "{goal}"}, "judge": server.model("user")}
     rows = [{"goal": "g", "expected": "Wish 3"}]
-    result = ep.evaluate(rows, ["exact_match"], str.title, **settings)
+    calls = ep.builtin("tool_calls_match", forbid=["refund"])
+    result = ep.evaluate(rows, ["exact_match", calls], str.title, **settings)
     assert (result.metrics["exact_match"]["scored"], result.is_complete) == (0, False)
+    assert "gave only text" not in str(result.summary["notes"])
     (cause,) = result.summary["errors"]
     assert cause["stage"] == "user" and "the simulated user failed at turn 1" in cause["error"]
     assert [result.summary["stages"][name]["errors"] for name in ("target", "user")] == [0, 1]

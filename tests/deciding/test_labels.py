@@ -67,6 +67,7 @@ def test_a_sheet_is_sampled_filled_imported_and_used(project, file):
     )
     assert project.cli("labels", "list", "--json").json["sets"][0]["labels"] == 60
     project.cli("labels", "export", "team", "out.jsonl")
+    assert "there already" in project.cli("labels", "export", "team", "out.jsonl", code=2).err
     assert {"who", "when", "input", "output", "label"} <= json.loads(
         Path("out.jsonl").read_text().splitlines()[0]
     ).keys()

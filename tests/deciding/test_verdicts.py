@@ -213,6 +213,13 @@ def test_answers_from_a_backup_model_do_not_pass_a_gate(server):
     assert not evaluate(max_error_rate=0.2).passed
     gates = {"exact_match": {"min": 1}}
     assert not ep.evaluate({"run": failed.id}, ["exact_match"], gates=gates).passed
+    others = {"run": failed.id, "where": {"input": "question 0"}}
+    assert ep.evaluate(others, ["exact_match"], gates=gates).passed
+    assert "such as row 2: hosted_vllm/main: " in gate["reason"]
+    assert list(failed.rows["target_fallback"].notna()) == [False, True, False, False]
+    with pytest.raises(ep.UsageError, match="1 of its results are fallbacks"):
+        failed.as_baseline()
+    evaluate(max_error_rate=0.25).as_baseline()
 
     (gate,) = evaluate(max_error_rate=0.25).summary["gates"]
     assert gate["passed"]
@@ -252,3 +259,15 @@ def test_stored_runs_are_ranked_by_their_own_reducer(reducer):
 
     runs = [evaluate(None), evaluate(("0", 1))]
     assert ep.Sweep(runs).ranking[0]["tied"] == [runs[1].id]
+
+
+def test_the_cheapest_run_is_the_one_whose_app_costs_least(server):
+    def evaluate(app_price, judge_price):
+        model = server.model("app", price={"input": app_price})
+        judge = server.model("judge", price={"input": judge_price})
+        evaluators = ["exact_match", "correctness"]
+        return ep.evaluate(questions(3), evaluators, prompt="{input}", model=model, judge=judge)
+
+    dear, thrifty = evaluate(2, 1), evaluate(1, 50)
+    rescored = ep.evaluate({"run": dear.id}, ["exact_match"])
+    assert ep.Sweep([dear, thrifty, rescored]).ranking[0]["cheapest"] == thrifty.id

@@ -230,6 +230,11 @@ def test_what_a_service_spends_is_unknown_and_the_judges_part_is_not(server):
     assert runs[0]["stages"]["correctness"]["cost"] == pytest.approx(240e-6)
 
 
+def test_with_a_budget_of_nothing_a_service_is_not_called(server):
+    run = ep.evaluate(questions(2), ["exact_match"], http={"url": server.url}, max_cost=0)
+    assert (run.is_complete, server.requests) == (False, [])
+
+
 def test_a_print_never_corrupts_json(project):
     project.write(
         "app.py",

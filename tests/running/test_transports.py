@@ -222,20 +222,22 @@ def test_an_own_endpoint_and_a_cached_run_need_no_litellm(project, server):
     ("settings", "variables", "gets_key"),
     [
         ({}, {}, False),
+        ({"transport": "litellm"}, {}, False),
         ({"api_key_env": "OPENAI_API_KEY"}, {}, True),
         ({}, {"OPENAI_BASE_URL": "http://vendor.test/v1"}, True),
+        ({}, {"OPENAI_BASE_URL": "https://vendor.test/v1"}, False),
     ],
 )
 def test_openais_key_goes_to_another_host_only_if_the_user_says_so(
-    project, server, model, settings, variables, gets_key
+    project, server, settings, variables, gets_key
 ):
     """The server stands in as a proxy, so that the host need not exist."""
-    model |= {"api_base": "http://vendor.test/v1"} | settings
+    model = {"name": "openai/gpt-6-luna", "api_base": "http://vendor.test/v1"} | settings
     server.script = lambda request: refusal(401, "no")
     target = {"prompt": "{input}"}
     project.spec(dataset=questions(1), target=target, model=model, evaluators=["exact_match"])
     proxy = {"HTTP_PROXY": server.url, "http_proxy": server.url}
-    finished = project.run(code=3, env=proxy | variables)
+    finished = project.run(code=3, env={"OPENAI_API_KEY": KEY} | proxy | variables)
     (request,) = server.requests
     assert (KEY in request.headers.get("authorization", "")) == gets_key
     assert ("api_key_env" in finished.out + finished.err) != gets_key

@@ -184,7 +184,7 @@ def _notes(pipeline: Pipeline, stages: Sequence[AnyStage], fields: Mapping[str, 
         notes.append(f"using the column {', '.join(stand_ins)}")
     notes += [stage.reuse.note for stage in stages if stage.reuse and stage.reuse.note]
     execution = pipeline.execution
-    if pipeline.target and pipeline.target.kind == "http" and execution.max_cost is not None:
+    if pipeline.target and pipeline.target.kind == "http" and execution.max_cost:
         notes.append("max_cost can't hold for the target: what a service spends is not seen")
     has_functions = any(stage.work.runs_user_code for stage in stages)
     if not has_functions and (execution.n_jobs or execution.backend != "threading"):

@@ -80,7 +80,8 @@ class Direct:
 
     def _own_headers(self, key: str | None) -> dict[str, str]:
         headers = {"Authorization": f"Bearer {key}"} if key else {}
-        if self.settings.provider == "openai" and (name := os.environ.get("OPENAI_ORGANIZATION")):
+        is_openais = self.settings.provider == "openai" and not self.settings.withholds_key
+        if is_openais and (name := os.environ.get("OPENAI_ORGANIZATION")):
             headers["OpenAI-Organization"] = name
         return headers
 
