@@ -7,6 +7,8 @@ from functools import cache, lru_cache
 from itertools import zip_longest
 from typing import Any, Literal
 
+import numpy as np
+
 from evalpipe.core.values import as_text, composed, unpacked
 
 Tokenizer = Literal["auto", "13a", "intl", "zh", "char", "none"]
@@ -67,11 +69,22 @@ def _by_character(text: str, split: Callable[[str], list[str]]) -> list[str]:
     parts = _HAN_OR_KANA.split(text)
     if len(parts) == 1 or _has_marks(text):
         return split(text)
+    code_points = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+    characters = _characters().take(code_points, mode="clip").tolist()
     words: list[str] = []
+    end = 0
     for between, run in zip_longest(parts[::2], parts[1::2], fillvalue=""):
         words += _remembered(split, between) if len(between) < 20 else split(between)
-        words += run
+        start = end + len(between)
+        end = start + len(run)
+        words += characters[start:end]
     return words
+
+
+@cache
+def _characters() -> Any:
+    """Each character up to the last of Han. Reusing these spares making and hashing new ones."""
+    return np.array(list(map(chr, range(0x9FA6))), object)
 
 
 def _has_marks(text: str) -> bool:
