@@ -14,6 +14,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from evalpipe.cache import chroma
 from evalpipe.core.call import candidate_calls
 
 OWN = str(Path(__file__).parent.parent) + os.sep
@@ -70,7 +71,7 @@ def _outside_libraries() -> dict[str, ModuleType]:
 def source_of(module: ModuleType) -> bytes:
     """What a run imported the module from, or else what its file holds now."""
     try:
-        return watched_source(module) or Path(module.__file__ or "").read_bytes()
+        return watched_source(module) or Path(getattr(module, "__file__", None) or "").read_bytes()
     except OSError:
         return b""
 
@@ -154,6 +155,9 @@ def forget_modules(package: str | None = None) -> None:
     loaded = [name for name, module in _outside_libraries().items() if is_fresh(module)]
     if package:
         loaded += [name for name in sys.modules.copy() if name.partition(".")[0] == package]
+    if "chromadb" in sys.modules:
+        modules = (sys.modules[name] for name in loaded)
+        chroma.forget_store(any(b"chroma" in source_of(each).lower() for each in modules))
     for name in loaded:
         sys.modules.pop(name, None)
         while (name := name.rpartition(".")[0]) in sys.modules:

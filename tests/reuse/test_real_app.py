@@ -1,5 +1,6 @@
 """An app that knows nothing of evalpipe pays for exactly the requests that an edit changed."""
 
+import pandas as pd
 import pytest
 from rag_app import RagApp
 
@@ -61,3 +62,21 @@ def test_a_broken_index_is_caught_under_a_version(project, server):
     app.paid("target.version=1")
     assert app.last.metrics["recall_at_k"]["mean"] < good / 2
     assert app.last.run["stages"]["target"]["reused"] == 0
+
+
+def test_each_import_of_an_app_gets_an_empty_in_memory_store(project):
+    app = """
+    import os, uuid
+    import chromadb
+
+    chunks = chromadb.Client().get_or_create_collection("chunks")
+    count = int(os.environ["CHUNKS"])
+    chunks.add([uuid.uuid4().hex for _ in range(count)], [[1.0, n] for n in range(count)])
+
+    def answer(question):
+        return chunks.count()
+    """
+    project.write("app.py", app)
+    project.spec(dataset=[{"input": "q"}], target="app:answer", evaluators=["json_valid"])
+    runs = project.run("target.env.CHUNKS=1,10").json["runs"]
+    assert [pd.read_parquet(f"{run['path']}/rows.parquet")["output"][0] for run in runs] == [1, 10]
