@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from evalpipe.cache.segments import DAMAGE, Segment, segments_in, write_segment
+from evalpipe.cache.segments import DAMAGE, Segment, by_size, segments_in, write_segment
 from evalpipe.core.files import remove_unless_open
 from evalpipe.core.values import digest
 
@@ -40,15 +40,8 @@ def merge_segments(folder: Path) -> None:
 
 
 def _joined(segments: list[Segment]) -> Iterator[Any]:
-    tables = []
-    size = 0
-    for segment in segments:
-        tables.append(segment.read())
-        size += tables[-1].nbytes
-        if size > _SMALL or segment is segments[-1]:
-            yield pa.concat_tables(tables)
-            tables = []
-            size = 0
+    tables = (segment.read() for segment in segments)
+    return map(pa.concat_tables, by_size(tables, lambda table: table.nbytes, _SMALL))
 
 
 def _folders(outputs: Path, kind: str) -> list[Path]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evalpipe.cache.index import Index, Outdated
-from evalpipe.cache.segments import Segment, by_segment, segments_in, table_of, write_segment
+from evalpipe.cache.segments import Segment, by_size, segments_in, table_of, write_segment
 from evalpipe.core import arrow
 from evalpipe.core.call import Freshness
 
@@ -170,7 +170,7 @@ class Replies:
             for folder in list(self._folders.values()):
                 with self._lock:
                     waiting = list(folder.pending.items())
-                for entries in by_segment(waiting, lambda entry: len(entry[1].body)):
+                for entries in by_size(waiting, lambda entry: len(entry[1].body)):
                     segment = folder.write(entries)
                     with self._lock:
                         folder.mark_written(entries, segment)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from evalpipe.cache.index import Index, Outdated
 from evalpipe.cache.reads import Reads
-from evalpipe.cache.segments import by_segment, segments_in, table_of, write_segment
+from evalpipe.cache.segments import by_size, segments_in, table_of, write_segment
 from evalpipe.cache.states import state_of
 from evalpipe.core import arrow
 from evalpipe.core.files import remove_unless_open
@@ -83,7 +83,7 @@ class StageCache:
 
     def flush(self) -> None:
         with self._writing:
-            for entries in by_segment(self._pending.copy(), lambda entry: len(entry[1])):
+            for entries in by_size(self._pending.copy(), lambda entry: len(entry[1])):
                 keys, values = zip(*entries, strict=True)
                 table = table_of(keys, [time.time()] * len(keys), {"value": arrow.binary(values)})
                 write_segment(self.folder, [table], self.label, self.reads.all_states())

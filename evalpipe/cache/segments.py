@@ -81,14 +81,16 @@ def table_of(keys: Sequence[bytes], times: Sequence[float], columns: Mapping[str
     return pa.Table.from_arrays([*arrays, *columns.values()], names=[*_KEY_COLUMNS, *columns])
 
 
-def by_segment(entries: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
-    """The entries in order, as many at a time as make one segment."""
+def by_size(
+    entries: Iterable[T], size_of: Callable[[T], int], enough: int = _SEGMENT_BYTES
+) -> Iterator[list[T]]:
+    """The entries in order, in groups of `enough` bytes. By default, each makes one segment."""
     some: list[T] = []
     size = 0
     for entry in entries:
         some.append(entry)
         size += size_of(entry)
-        if size >= _SEGMENT_BYTES:
+        if size >= enough:
             yield some
             some = []
             size = 0

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from evalpipe.cli.output import Json, Limit, Outputs, note, option, report
+from evalpipe.cli.output import Json, Limit, Outputs, check_is_new, note, option, report
 from evalpipe.cli.traces import Attributes, Contains, Ids, Since, Source, Until, filters_of
 from evalpipe.core.errors import UsageError
 
@@ -287,8 +287,7 @@ def datasets_export(
     from evalpipe.data.readers.sources import read_files
     from evalpipe.report.export import write_table_file
 
-    if file.exists():
-        raise UsageError(f"{file} is there already, and may hold your edits. Choose another name.")
+    check_is_new(file, "your edits")
     table = read_files([datasets.path_of(name, version, outputs)]).table
     for text in write_table_file(table, file):
         note(text)

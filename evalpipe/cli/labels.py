@@ -6,8 +6,16 @@ from typing import Annotated, Any
 
 import typer
 
-from evalpipe.cli.output import Json, Outputs, RunName, WordMap, note, print_json, report
-from evalpipe.core.errors import UsageError
+from evalpipe.cli.output import (
+    Json,
+    Outputs,
+    RunName,
+    WordMap,
+    check_is_new,
+    note,
+    print_json,
+    report,
+)
 
 
 def sample(
@@ -24,7 +32,7 @@ def sample(
     from evalpipe.results.store import find_run
 
     found = find_run(run, outputs, sure=True)
-    _check_is_new(file)
+    check_is_new(file, "labels")
     sheet = sample_sheet(found, rows)
     for text in write_table_file(sheet, file):
         note(text)
@@ -134,7 +142,7 @@ def export(name: str, file: Path, json: Json = False, outputs: Outputs = None) -
     from evalpipe.results.labels.store import LabelSet
 
     labels = LabelSet.existing(name, outputs).entries()
-    _check_is_new(file)
+    check_is_new(file, "labels")
     columns = ("row_id", "trial", "input", "output", "label", "note", "who", "when", "run")
     table = Table([{column: [getattr(label, column) for label in labels] for column in columns}])
     for text in write_table_file(table, file):
@@ -144,11 +152,6 @@ def export(name: str, file: Path, json: Json = False, outputs: Outputs = None) -
     if count < len(labels):
         told += f" Notes with no label: {len(labels) - count:,}."
     report({"path": str(file), "labels": count}, json, told)
-
-
-def _check_is_new(file: Path) -> None:
-    if file.exists():
-        raise UsageError(f"{file} is there already, and may hold labels. Choose another name.")
 
 
 COMMANDS: dict[str, Any] = {"sample": sample, "import": import_, "list": list_, "export": export}

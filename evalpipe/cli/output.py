@@ -9,6 +9,8 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
+from evalpipe.core.errors import UsageError
+
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Outputs = Annotated[
     Path | None,
@@ -101,3 +103,9 @@ def report(value: Any, as_json: bool, sentence: str) -> None:
         print_json(value)
     else:
         print(sentence, file=results(), flush=True)
+
+
+def check_is_new(file: Path, may_hold: str) -> None:
+    """A file that people fill in is never written over."""
+    if file.exists():
+        raise UsageError(f"{file} is there already, and may hold {may_hold}. Choose another name.")

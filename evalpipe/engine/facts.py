@@ -59,21 +59,18 @@ def facts_of(execution: Execution, rows_a_turn: int | None) -> RunFacts:
 
 def _fallbacks(execution: Execution) -> list[ErrorCause]:
     """For each stage that gave any. Outputs that are rescored keep those of their target."""
-    found = [
-        _cause(run.stage.name, run.stats.fallbacks, *run.stats.a_fallback)
-        for run in execution.stages
-        if run.stats.fallbacks
-    ]
+    found = []
     rows = execution.rows
     if execution.plan.has_target and not execution.target and "target_fallback" in rows.columns:
         failures = zip(rows.column("row_id"), rows.column("target_fallback"), strict=True)
         if rescored := [(row_id, error) for row_id, error in failures if error]:
-            found.insert(0, _cause(TARGET, len(rescored), *rescored[0]))
+            row_id, error = rescored[0]
+            found.append(ErrorCause(stage=TARGET, count=len(rescored), row_id=row_id, error=error))
+    for run in execution.stages:
+        if count := run.stats.fallbacks:
+            row_id, error = run.stats.a_fallback
+            found.append(ErrorCause(stage=run.stage.name, count=count, row_id=row_id, error=error))
     return found
-
-
-def _cause(stage: str, count: int, row_id: str, error: str) -> ErrorCause:
-    return {"stage": stage, "count": count, "row_id": row_id, "error": error}
 
 
 def _summaries(run: StageRun) -> dict[str, StageSummary]:

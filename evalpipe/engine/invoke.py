@@ -20,7 +20,7 @@ from evalpipe.core.target import Target
 from evalpipe.core.values import dumps
 from evalpipe.engine.plan import Stage, Work
 from evalpipe.engine.tasks import Outcome, Result, Results, Task
-from evalpipe.llm.exchange import UNSEEN_CLIENT, end_call, unanswered_failure
+from evalpipe.llm.call_requests import UNSEEN_CLIENT, end_call, unanswered_failure
 from evalpipe.llm.ledger import Status
 from evalpipe.llm.seen_calls import seen_calls
 from evalpipe.llm.session import Session

@@ -216,10 +216,12 @@ def ranking(sweep: Sweep, entry: dict[str, Any]) -> str:
     if not tied:
         return f"{best} is best"
     more = f" and {len(tied) - 4} more" if len(tied) > 4 else ""
-    told = f"{best} is best, but not clearly better than {', '.join(tied[:4])}{more}"
+    others = ", ".join(tied[:4]) + more
     alike = [run for run in sweep if run.id in (entry["best"], *entry["tied"])]
     if len({figure(run, entry["metric"])[0] for run in alike}) == 1:
-        told = f"{best} has the same score as {', '.join(tied[:4])}{more}"
+        told = f"{best} has the same score as {others}"
+    else:
+        told = f"{best} is best, but not clearly better than {others}"
     costs = {costs_of(run) for run in alike}
     if entry["cheapest"] and len(costs) > 1:
         told += f"; {sweep.label(entry['cheapest'])} is the cheapest of those"

@@ -9,7 +9,7 @@ import wrapt
 
 from evalpipe.core.call import candidate_calls
 from evalpipe.core.values import dumps
-from evalpipe.llm.exchange import count_unseen
+from evalpipe.llm.call_requests import count_unseen
 from evalpipe.llm.interception import httpx_clients, urllib3_clients
 from evalpipe.llm.protocols import is_bedrock_route, is_model_route, recognise
 

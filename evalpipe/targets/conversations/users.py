@@ -12,7 +12,7 @@ from evalpipe.core.template import Template
 from evalpipe.core.transcripts import as_chat, messages_in
 from evalpipe.core.values import as_text, preview, unpacked
 from evalpipe.evaluators.judges import parsing
-from evalpipe.llm.exchange import end_call
+from evalpipe.llm.call_requests import end_call
 from evalpipe.llm.model import Model
 from evalpipe.llm.protocols import text_of
 from evalpipe.llm.reply import Message, Reply
