@@ -12,6 +12,7 @@ const saved = [];
 const keys = new Map();
 let item = null;
 let isBusy = false;
+let latestAgreement = 0;
 
 // One action at a time, so that a key pressed twice can't label a row that was never seen.
 async function act(failure, action) {
@@ -62,7 +63,9 @@ function contentsOf({ id, fields, others, result }) {
 async function showAgreement() {
   const { metric, set } = settings;
   if (!metric) return;
+  const request = ++latestAgreement;
   const found = await get("/api/agreement", { id: data.run, set, metric }).catch((error) => ({ notes: [error.message] }));
+  if (request !== latestAgreement) return; // replies can come out of order
   byId("agreement").replaceChildren(make("div", "", agreementOf(found, metric)));
 }
 
